@@ -1,0 +1,79 @@
+package drain
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const (
+	// defaultPatience is how long Nomad gets to clear a leftover itself.
+	defaultPatience = 2 * time.Second
+	// clearAgainAfter leaves a cleared leftover time to vanish from the witness's list.
+	clearAgainAfter = 2 * time.Second
+	clearTimeout    = 15 * time.Second
+)
+
+func (m *Machine) clearLeftovers() {
+	if !m.active() || (m.run != nil && !m.run.Begun) {
+		return
+	}
+	for _, t := range m.sorted {
+		if m.run != nil && m.run.ignores(t) {
+			continue
+		}
+		for _, source := range m.sources {
+			f := t.findings[source.Name]
+			if f == nil || f.doubt != "" {
+				continue
+			}
+			for _, leftover := range f.leftovers {
+				if m.mayClear(source, t, f, leftover) {
+					m.clear(source, t, leftover)
+				}
+			}
+		}
+	}
+}
+
+// mayClear holds the rule that nothing is touched while Nomad wants it, or
+// before Nomad has had its own chance.
+func (m *Machine) mayClear(source Source, t *tracked, f *finding, leftover Leftover) bool {
+	if !leftover.Clearable || t.unwantedAt == 0 || t.hidden() || f.askedAt < t.unwantedAt {
+		return false
+	}
+	if t.overAt == 0 {
+		poststop := slices.ContainsFunc(t.Tasks, func(task Task) bool { return task.Poststop && task.Name == leftover.Task })
+		return m.run != nil && leftover.Blocks == Stopped && !poststop && m.overdue(t)
+	}
+	if f.askedAt < t.overAt || !m.due(f.leftSince.Add(cmp.Or(source.Patience, defaultPatience))) {
+		return false
+	}
+	if leftover.Blocks != Stopped {
+		// A volume or a network must not be pulled from under a live task.
+		return leftover.Blocks == Deregistered || t.answer(Stopped).confirmed()
+	}
+	// Without the client's word, it may be in the middle of an orderly stop.
+	return t.Status.Final() || m.pastStopTime(t)
+}
+
+func (m *Machine) clear(source Source, t *tracked, leftover Leftover) {
+	key := callKey{verb: Clear, subject: source.Name, which: leftover.ID}
+	if !m.ready(key, clearAgainAfter) || !m.recent() {
+		return
+	}
+	if m.calls[key] == nil {
+		m.emit(Event{Kind: KindCleanup, Alloc: t.ref(), Source: source.Name, Message: "clearing a leftover: " + leftover.What})
+	}
+	m.issue(key, Action{Source: source.Name, Alloc: t.Alloc, Leftover: leftover, Timeout: t.stopTime() + clearTimeout})
+}
+
+func (m *Machine) takeClearing(result Result) {
+	action := result.Action
+	t := m.allocs[action.Alloc.ID]
+	if t == nil || result.Err == nil || m.calls[action.key].failures > 1 {
+		return
+	}
+	m.emit(Event{Kind: KindWarning, Code: "cleanup_failed", Alloc: t.ref(), Source: action.Source,
+		Message: "could not clear a leftover (" + action.Leftover.What + "): " + result.Err.Error()})
+}

@@ -1,0 +1,174 @@
+package drain
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Settings are the operator's choices that the rules follow.
+type Settings struct {
+	// ServerPatience is how long a shutdown waits for unreachable servers.
+	ServerPatience time.Duration
+	// RerunBatch has a shutdown stop running batch allocations just before
+	// Nomad's deadline, so that they run again elsewhere.
+	RerunBatch bool
+	// CapacityWait, if set, is how long a group waits for room on another node
+	// before it is stopped anyway.
+	CapacityWait time.Duration
+	// Seed makes the jitter of retries differ between nodes.
+	Seed uint64
+}
+
+// Machine compares the servers' view of a node with the witnesses', and runs at
+// most one drain on it. It is not safe for concurrent use.
+type Machine struct {
+	settings Settings
+	sources  []Source
+
+	now   Instant
+	work  Work
+	calls map[callKey]*call
+
+	node               Node
+	nodeRead, listRead reading
+	// wholeAt is when the newest provably whole list was asked for.
+	wholeAt Instant
+	// provedAt is when a proof was last tried, whatever its outcome.
+	provedAt Instant
+	gap      string
+	allocs   map[string]*tracked
+	// sorted holds the same allocations in the order in which they are shown.
+	sorted    []*tracked
+	witnesses map[string]*witnessState
+
+	// Answers that were asked for before these moments must be renewed.
+	readFrom, askFrom Instant
+	tidyUntil         Instant
+
+	run  *run
+	last *State
+}
+
+// New returns a machine that knows the allocations in the journal.
+func New(now Instant, settings Settings, sources []Source, remembered []Alloc) *Machine {
+	m := &Machine{
+		now:       now,
+		calls:     map[callKey]*call{},
+		allocs:    map[string]*tracked{},
+		witnesses: map[string]*witnessState{},
+	}
+	m.Configure(settings, sources)
+	for _, alloc := range remembered {
+		m.track(alloc.ID).Alloc = alloc
+	}
+	m.sort()
+	return m
+}
+
+// Configure replaces the settings and the witnesses. What the former witnesses
+// said no longer counts.
+func (m *Machine) Configure(settings Settings, sources []Source) {
+	m.settings, m.sources = settings, sources
+	clear(m.witnesses)
+	for _, source := range sources {
+		m.witnesses[source.Name] = &witnessState{}
+		delete(m.calls, askKey(source.Name))
+	}
+	for _, t := range m.sorted {
+		clear(t.findings)
+	}
+}
+
+// Refresh has the servers and every witness asked again. [Machine.Settled]
+// tells when that is done.
+func (m *Machine) Refresh(now Instant) {
+	m.now, m.readFrom, m.askFrom = now, now, now
+}
+
+// Tidy allows leftovers of ended allocations to be cleared without a drain.
+func (m *Machine) Tidy(now Instant, period time.Duration) {
+	m.Refresh(now)
+	m.tidyUntil = now.Add(period)
+}
+
+// Observe takes an answer to a blocking query.
+func (m *Machine) Observe(now Instant, view View) {
+	m.now = now
+	if view.Node != nil && m.nodeRead.accept(view.AskedAt, now, view.Node.Index) {
+		m.node = *view.Node
+	}
+	if view.List != nil && m.listRead.accept(view.AskedAt, now, view.List.Index) {
+		m.takeList(view.AskedAt, view.List)
+	}
+}
+
+// Finish takes the result of an action.
+func (m *Machine) Finish(now Instant, result Result) {
+	m.now = now
+	if !m.settle(result) {
+		return
+	}
+	switch result.Action.Verb {
+	case Read:
+		if result.Err == nil {
+			m.Observe(now, result.View)
+			if result.Action.Prove {
+				m.provedAt = result.Action.At
+			}
+		}
+	case Ask:
+		m.takeFindings(result)
+	case Clear:
+		m.takeClearing(result)
+	case StartDrain, EndDrain, Stop, Evaluate, Inquire:
+		if m.run != nil {
+			m.run.finish(result)
+		}
+	}
+}
+
+// Step applies the rules and returns the work that follows.
+func (m *Machine) Step(now Instant) Work {
+	m.now, m.work.Wake = now, Never
+	for _, t := range m.sorted {
+		m.judge(t)
+	}
+	if m.run != nil {
+		m.run.step()
+	}
+	if m.run == nil {
+		m.forget()
+	}
+	m.compare()
+	m.clearLeftovers()
+	m.askWitnesses()
+	m.readServers()
+
+	work := m.work
+	m.work = Work{}
+	return work
+}
+
+func (m *Machine) track(id string) *tracked {
+	t := m.allocs[id]
+	if t == nil {
+		t = &tracked{Alloc: Alloc{ID: id}, firstSeen: m.now, findings: map[string]*finding{}}
+		m.allocs[id] = t
+		m.sorted = append(m.sorted, t)
+	}
+	return t
+}
+
+func (m *Machine) sort() {
+	slices.SortFunc(m.sorted, func(a, b *tracked) int {
+		return cmp.Or(
+			cmp.Compare(a.stage().rank(), b.stage().rank()),
+			cmp.Compare(a.tier(), b.tier()),
+			cmp.Compare(a.Namespace, b.Namespace),
+			cmp.Compare(a.Job, b.Job),
+			cmp.Compare(a.Group, b.Group),
+			cmp.Compare(a.ID, b.ID),
+		)
+	})
+}

@@ -1,0 +1,95 @@
+package drain
+
+import (
+	"slices"
+	"strings"
+)
+
+// narrate tells each allocation's progress, cause before effect.
+func (r *run) narrate(tiers []tier) {
+	for _, tier := range tiers {
+		for _, t := range tier.allocs {
+			r.watchRerun(t)
+			if !r.involved[t.ID] && !r.involve(t) {
+				continue
+			}
+			if t.hiddenAt != 0 && t.overAt == 0 && r.provedAt >= t.hiddenAt {
+				r.once(Event{Kind: KindWarning, Code: "hidden", Alloc: t.ref(), Message: r.hiddenReason()})
+			}
+			if t.listed && t.Unwanted && !r.finished[t.ID] {
+				r.once(Event{Kind: KindStopping, Alloc: t.ref(), Message: "stopping"})
+			}
+			r.narrateConfirmations(t)
+			r.findHarms(t)
+		}
+	}
+}
+
+// involve brings an allocation into the timeline. One that ended before the
+// drain and left nothing is confirmed like any other, but silently.
+func (r *run) involve(t *tracked) bool {
+	var text string
+	switch {
+	case t.overAt == 0 && t.listed:
+		text = "must leave (" + string(t.Type) + ", " + string(t.Status) + ")"
+	case t.overAt == 0 && t.hiddenAt != 0 && r.provedAt >= t.hiddenAt && (t.onRoll || r.rollTaken() || r.rollFailed()):
+		text = "is on this host, but not in the servers' list"
+	case t.overAt != 0 && slices.Contains(t.answers[:], Left):
+		text = "has ended, but " + r.waitsFor(t)
+	default:
+		return false
+	}
+	r.emit(Event{Kind: KindFound, Alloc: t.ref(), Stage: t.stage(), Message: text})
+	if t.overAt != 0 {
+		r.once(Event{Kind: KindNotice, Code: endedEarlier, Alloc: t.ref(), Message: "it ended before this drain"})
+	}
+	return true
+}
+
+// endedEarlier marks an allocation whose end is not this drain's doing.
+const endedEarlier = "ended_earlier"
+
+func (r *run) narrateConfirmations(t *tracked) {
+	if *t.answer(Stopped) != Gone {
+		return
+	}
+	for i, confirmation := range confirmations {
+		if t.answers[i] != Gone {
+			continue
+		}
+		text := string(confirmation)
+		if confirmation == Reported {
+			// The last line of an allocation says that it is done.
+			if !t.confirmed() {
+				continue
+			}
+			text = "reported: the servers say " + string(t.Status)
+			if !t.listed {
+				text = "reported: the servers have dropped its record"
+			}
+		}
+		r.once(Event{Kind: KindConfirmed, Alloc: t.ref(), Confirmation: confirmation, Message: text})
+	}
+	for _, source := range r.sources {
+		f := t.findings[source.Name]
+		switch {
+		case f == nil:
+		case f.note != "":
+			r.once(Event{Kind: KindNotice, Code: "limited_evidence", Alloc: t.ref(), Source: source.Name, Message: f.note})
+		case source.Advisory && f.askedAt >= t.overAt && f.describe() != "":
+			r.once(Event{Kind: KindWarning, Code: "advisory", Alloc: t.ref(), Source: source.Name,
+				Message: source.Name + " (advisory): " + f.describe()})
+		}
+	}
+}
+
+func (f *finding) describe() string {
+	if f.doubt != "" {
+		return "unknown: " + f.doubt
+	}
+	whats := make([]string, len(f.leftovers))
+	for i, leftover := range f.leftovers {
+		whats[i] = leftover.What
+	}
+	return strings.Join(whats, ", ")
+}

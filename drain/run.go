@@ -1,0 +1,267 @@
+package drain
+
+import (
+	"fmt"
+	"reflect"
+	"time"
+)
+
+// run is a drain under way.
+type run struct {
+	*Machine
+	State
+	// saved is the state that the caller was last given.
+	saved State
+	// resumedAt is when this process took the drain up.
+	resumedAt Instant
+
+	said     map[topic]bool
+	involved map[string]bool
+	// finished holds the batch allocations that were seen to end by themselves.
+	finished map[string]bool
+	harms    []Harm
+
+	nodeOrders
+	groups map[groupKey]*groupState
+	// Each is when a condition became true, and zero while it is false.
+	confirmedAt, verifyFrom, witnessedAt Instant
+	// silent holds the sources whose silence has been reported.
+	silent map[string]bool
+}
+
+// Begin starts a drain. If one is under way, the request joins it and id is unused.
+func (m *Machine) Begin(now Instant, id string, request Request) {
+	m.now = now
+	if m.run != nil {
+		m.run.join(request)
+		return
+	}
+	request.ResumeAfterBoot = request.ResumeAfterBoot || request.Shutdown
+	state := State{ID: id, Request: request, Started: now, From: now, Stage: Workloads, ForceAt: Never, EndsAt: Never}
+	if request.Timeout > 0 {
+		state.EndsAt = now.Add(request.Timeout)
+	}
+	m.Restore(now, state, nil)
+	m.run.saved = State{}
+	text := "draining on request"
+	if request.Shutdown {
+		text = "draining for the host's shutdown"
+	}
+	m.emit(Event{Kind: KindStarted, Message: text})
+}
+
+// Restore takes up a drain of this boot from the journal, with its events so far.
+func (m *Machine) Restore(now Instant, state State, past []Event) {
+	m.now, m.askFrom = now, now
+	m.run = &run{
+		Machine: m, State: state, saved: state, resumedAt: now,
+		said: map[topic]bool{}, involved: map[string]bool{}, finished: map[string]bool{},
+		groups: map[groupKey]*groupState{}, silent: map[string]bool{},
+	}
+	m.run.orderedAt = now
+	for _, event := range past {
+		m.run.note(event)
+	}
+	for id := range m.run.involved {
+		m.track(id).everListed = true
+	}
+	m.sort()
+	// Back-off from before the drain must not slow it.
+	for _, c := range m.calls {
+		c.failures, c.failingSince = 0, 0
+	}
+}
+
+// Current returns the state of the drain under way.
+func (m *Machine) Current() (State, bool) {
+	if m.run == nil {
+		return State{}, false
+	}
+	return m.run.State, true
+}
+
+// Abandon ends the drain under way, if any, without calling the node clear.
+func (m *Machine) Abandon(now Instant, outcome Outcome, reason string) {
+	m.now = now
+	if m.run != nil && outcome != OutcomeClear {
+		m.run.conclude(outcome, reason)
+	}
+}
+
+// join makes two requests one drain, which does at least what each asked.
+func (r *run) join(request Request) {
+	old := r.Request
+	if old.Shutdown || request.Monitor {
+		return
+	}
+	merged := old
+	if request.Shutdown || (request.timed() && !request.sameTimes(old)) {
+		merged = request
+		merged.Follows = old.Follows
+		if request.Shutdown {
+			merged.Message, merged.Meta = old.Message, old.Meta
+		}
+		r.From, r.Planned = r.now, false
+		if request.Timeout > 0 {
+			r.EndsAt = r.now.Add(request.Timeout)
+		}
+		text := "a new request changed the drain's terms"
+		if request.Shutdown {
+			text = "the host is shutting down; the drain goes on within the shutdown's timeout"
+		}
+		r.emit(Event{Kind: KindNotice, Code: "joined", Message: text})
+	}
+	// An operator's drain does not become the shutdown's to undo.
+	merged.ResumeAfterBoot = old.ResumeAfterBoot || request.ResumeAfterBoot
+	merged.WaitReplacements = old.WaitReplacements || request.WaitReplacements
+	merged.IgnoreSystem = old.IgnoreSystem && (request.IgnoreSystem || (r.Adopted && !request.Shutdown))
+	if request.IgnoreSystem && !merged.IgnoreSystem {
+		r.emit(Event{Kind: KindWarning, Code: "flags_unused", Message: "-ignore-system is not applied: the drain under way includes system jobs"})
+	}
+	r.Request = merged
+	r.confirmedAt, r.verifyFrom = 0, 0
+}
+
+func (r *run) ignores(t *tracked) bool { return r.Request.IgnoreSystem && t.Type == System }
+
+func (r *run) step() {
+	r.advance()
+	if r.Machine.run == r && !reflect.DeepEqual(r.State, r.saved) {
+		r.save()
+	}
+}
+
+func (r *run) save() {
+	state := r.State
+	r.saved, r.work.State = state, &state
+}
+
+func (r *run) advance() {
+	r.reportSilence()
+	if r.Planned || r.plan() {
+		tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
+		if r.steerNode() {
+			return
+		}
+		r.narrate(tiers)
+		if r.Begun {
+			r.stopInOrder(tiers)
+			if r.verify(tiers) {
+				return
+			}
+		}
+	}
+	r.letGo()
+}
+
+// plan works out the budget from a recent view, and reports whether it could.
+func (r *run) plan() bool {
+	if !r.recent() {
+		return false
+	}
+	if !r.Sent && !r.Begun {
+		r.takeOrAdopt()
+	}
+	tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
+	b := planBudget(r.From, r.Request, tiers)
+	switch {
+	case r.Adopted && !r.Request.Shutdown:
+		b.forceAt = r.theirDeadline()
+		b = b.fit(r.Request)
+	case r.Adopted:
+		b.forceAt = min(b.forceAt, r.theirDeadline())
+	case r.Request.Shutdown && r.Begun:
+		b.forceAt = min(b.forceAt, r.ForceAt)
+	}
+	r.Planned, r.ForceAt, r.EndsAt, r.Squeeze = true, b.forceAt, b.endsAt, b.squeeze
+	r.Reorder = r.needsOrder(tiers)
+
+	r.emit(Event{Kind: KindNotice, Code: "budget", Message: fmt.Sprintf("node %s (%s): deadline %s, timeout %s",
+		r.node.Name, ShortID(r.node.ID), r.offset(r.ForceAt), r.offset(r.EndsAt))})
+	if warning := b.warning(r.From, r.Request, tiers); warning != "" {
+		r.emit(Event{Kind: KindWarning, Code: "budget", Message: warning})
+	}
+	return true
+}
+
+func (r *run) offset(at Instant) string {
+	switch {
+	case at == Never:
+		return "none"
+	case at <= r.now:
+		return "now"
+	}
+	return "in " + brief(at.Sub(r.now))
+}
+
+// letGo ends a drain that is out of time, or that a shutdown cannot wait for.
+func (r *run) letGo() {
+	if r.due(r.EndsAt) {
+		r.conclude(OutcomeTimedOut, "out of time after "+brief(r.now.Sub(r.Started)))
+		return
+	}
+	if !r.Request.Shutdown {
+		return
+	}
+	patience := r.settings.ServerPatience
+	// A read goes out every few seconds, so silence for longer is a failure.
+	silentFrom := max(r.heardAt(), r.From, r.resumedAt)
+	if r.due(silentFrom.Add(patience)) && r.serverTrouble() != "" {
+		r.conclude(OutcomeUnreachable, "no answer from Nomad's servers for "+brief(r.now.Sub(silentFrom))+"; the rest is left to the sweep")
+	} else if c := r.calls[orderKey]; !r.Begun && c != nil && c.failingSince != 0 && r.due(c.failingSince.Add(patience)) {
+		r.conclude(OutcomeUnreachable, "Nomad did not accept the drain ("+c.err.Error()+"); the rest is left to the sweep")
+	}
+}
+
+// reportSilence says when a source stops answering, and when it is back.
+func (r *run) reportSilence() {
+	r.reportOne("nomad", readKey, r.serverTrouble())
+	for _, source := range r.sources {
+		if source.Required || source.Advisory || r.coversAny(source) {
+			r.reportOne(source.Name, askKey(source.Name), r.witnessTrouble(source))
+		}
+	}
+}
+
+func (r *run) reportOne(name string, key callKey, trouble string) {
+	c := r.calls[key]
+	if c == nil {
+		return
+	}
+	waitingSince := c.failingSince
+	if waitingSince == 0 {
+		waitingSince = c.issuedAt
+	}
+	switch {
+	case !r.silent[name] && waitingSince != 0 && r.due(waitingSince.Add(quietFor)) && trouble != "":
+		r.silent[name] = true
+		r.emit(Event{Kind: KindWarning, Code: "source_unknown", Source: name, Message: name + " cannot be asked, still trying: " + trouble})
+	case r.silent[name] && trouble == "" && c.err == nil:
+		delete(r.silent, name)
+		r.emit(Event{Kind: KindNotice, Code: "source_back", Source: name, Message: name + " answers again"})
+	}
+}
+
+func (r *run) coversAny(source Source) bool {
+	for _, t := range r.sorted {
+		if !r.ignores(t) && r.concerns(source, t) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *run) finish(result Result) {
+	switch result.Action.Verb {
+	case StartDrain, EndDrain:
+		r.finishOrder(result)
+	case Stop, Evaluate:
+		r.finishRequest(result)
+	case Inquire:
+		r.finishInquiry(result)
+	case Read, Ask, Clear:
+	}
+}
+
+// curePause doubles from 3 s to 24 s.
+func curePause(tries int) time.Duration { return 3 * time.Second << min(max(tries-1, 0), 3) }

@@ -1,0 +1,111 @@
+package drain
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// A blocking query can sit on a dead connection, so a drain also reads by itself.
+	readEvery = 5 * time.Second
+	// recentFor is how old an answer may be for a change to be based on it.
+	recentFor = 500 * time.Millisecond
+	// idleProofEvery spaces the proofs for an allocation that the list lacks.
+	idleProofEvery = 5 * time.Minute
+)
+
+var readKey = callKey{verb: Read}
+
+func (m *Machine) takeList(askedAt Instant, list *List) {
+	listed := make(map[string]bool, len(list.Allocs))
+	changed := false
+	for _, alloc := range list.Allocs {
+		listed[alloc.ID] = true
+		t := m.track(alloc.ID)
+		if t.Stranger() || t.Index != alloc.Index {
+			changed = true
+			m.work.Remember = append(m.work.Remember, alloc)
+		}
+		t.Alloc, t.everListed, t.collected = alloc, true, false
+	}
+	for _, t := range m.sorted {
+		t.listed = listed[t.ID]
+		// A trace on the host may be newer than the list.
+		if !t.listed && list.Whole && askedAt >= t.firstSeen {
+			t.collected = true
+		}
+	}
+	if list.Whole {
+		m.wholeAt, m.gap = askedAt, ""
+	} else if list.Gap != "" {
+		m.gap = list.Gap
+	}
+	if changed {
+		m.sort()
+	}
+}
+
+// readAt is the moment up to which both the node and the list are known.
+func (m *Machine) readAt() Instant { return min(m.nodeRead.askedAt, m.listRead.askedAt) }
+
+// heardAt is when the servers had last told of both the node and the list.
+func (m *Machine) heardAt() Instant { return min(m.nodeRead.gotAt, m.listRead.gotAt) }
+
+// readSince reports whether the view was asked for at or after a moment, and
+// else has it read.
+func (m *Machine) readSince(from Instant) bool {
+	m.readFrom = max(m.readFrom, from)
+	return m.readAt() >= from
+}
+
+// recent reports whether the view is fresh enough to act on, and else has it read.
+func (m *Machine) recent() bool {
+	if heard := m.heardAt(); heard != 0 && m.now.Sub(heard) <= recentFor {
+		return true
+	}
+	if !m.busy(readKey) {
+		m.readFrom = m.now
+	}
+	return false
+}
+
+// needsProof reports whether anything turns on the list being whole.
+func (m *Machine) needsProof() bool {
+	return m.rollFailed() || slices.ContainsFunc(m.sorted, (*tracked).hidden)
+}
+
+// unproven reports whether an allocation went missing after the last proof was tried.
+func (m *Machine) unproven() bool {
+	return slices.ContainsFunc(m.sorted, func(t *tracked) bool { return t.hiddenAt > m.provedAt })
+}
+
+func (m *Machine) readServers() {
+	prove := m.needsProof()
+	var pause time.Duration
+	switch {
+	case m.readAt() < m.readFrom || m.unproven():
+	case m.run != nil:
+		pause = readEvery
+	case prove:
+		pause = idleProofEvery
+	default:
+		return
+	}
+	if m.ready(readKey, pause) {
+		m.issue(readKey, Action{Prove: prove})
+	}
+}
+
+// serverTrouble says why the servers' view is not current, if it is not.
+func (m *Machine) serverTrouble() string {
+	c := m.calls[readKey]
+	switch {
+	case c != nil && c.err != nil && c.doneAt >= m.heardAt():
+		return c.err.Error()
+	case c != nil && c.issuedAt != 0 && m.now.Sub(c.issuedAt) >= quietFor:
+		return "Nomad has not answered for " + brief(m.now.Sub(c.issuedAt))
+	case m.heardAt() == 0:
+		return "Nomad has not answered yet"
+	}
+	return ""
+}

@@ -1,0 +1,138 @@
+package drain
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// nomadForcesWithin is how long Nomad may take to act on its deadline.
+const nomadForcesWithin = workloadMargin + 2*time.Second
+
+func stopKey(t *tracked) callKey { return callKey{verb: Stop, subject: t.ID} }
+
+func allConfirmed(allocs []*tracked) bool {
+	return !slices.ContainsFunc(allocs, func(t *tracked) bool { return !t.confirmed() })
+}
+
+// stopInOrder works on each tier once those before it are confirmed, or its
+// latest start has come.
+func (r *run) stopInOrder(tiers []tier) {
+	r.once(Event{Kind: KindStage, Stage: Workloads, Message: "stage: workloads"})
+	r.stopWorkloads(tiers[0].allocs)
+	earlierDone := allConfirmed(tiers[0].allocs)
+	for i := 1; i < len(tiers); i++ {
+		tier := tiers[i]
+		if !earlierDone && !r.due(r.latestStart(tiers[i:])) {
+			return
+		}
+		if !allConfirmed(tier.allocs) {
+			r.enter(tier.stage, earlierDone)
+			r.stopTier(tier)
+			earlierDone = false
+		}
+	}
+}
+
+func (r *run) enter(stage Stage, earlierDone bool) {
+	if stage.rank() <= r.Stage.rank() {
+		return
+	}
+	r.Stage = stage
+	text := map[Stage]string{SystemJobs: "stage: system jobs", Plugins: "stage: CSI plugins", Verifying: "stage: final reads"}[stage]
+	if !earlierDone {
+		text += " (its latest start has come, with earlier work unconfirmed)"
+	}
+	r.once(Event{Kind: KindStage, Stage: stage, Message: text})
+}
+
+func (r *run) stopWorkloads(allocs []*tracked) {
+	pastDeadline := r.due(r.ForceAt)
+	for _, t := range allocs {
+		switch {
+		case !t.listed:
+		case !t.wanted():
+			r.watchStop(t)
+		case pastDeadline && !t.batch() && (!r.Adopted || r.Request.Shutdown):
+			// Nomad would do the same, but a second or more later.
+			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: "the deadline has come; asking Nomad to stop it"})
+		case pastDeadline && t.batch() && r.rerunsBatch():
+			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: "the deadline is near; asking Nomad to stop it, so that it runs again"})
+		case pastDeadline && r.due(max(r.ForceAt, r.orderedAt).Add(nomadForcesWithin)):
+			r.stall(t, "deadline_passed", "the deadline has passed, but the servers still want it here")
+			r.stop(t, Event{Kind: KindCure, Code: "stop", Message: "asking Nomad to stop it"})
+		case t.Marked:
+			r.cureMarked(t)
+		case t.batch():
+			r.watchBatch(t)
+		}
+	}
+	if !pastDeadline {
+		r.watchPacing(allocs)
+	}
+}
+
+func (r *run) stopTier(tier tier) {
+	text := fmt.Sprintf("asking Nomad to stop it (priority %d)", tier.priority)
+	if tier.stage == Plugins {
+		text = "asking Nomad to stop this CSI plugin"
+	}
+	for _, t := range tier.allocs {
+		switch {
+		case !t.listed:
+		case !t.wanted():
+			r.watchStop(t)
+		case t.Marked && r.calls[stopKey(t)] == nil:
+			r.cureMarked(t)
+		default:
+			if tier.stage == Plugins && r.node.Draining && t.Type != System {
+				r.stall(nil, "only_plugins", "only CSI plugins are left, and Nomad's drain is still waiting")
+			}
+			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: text})
+		}
+	}
+}
+
+// stop asks Nomad to stop a wanted allocation, and asks again with back-off
+// while nothing comes of it. The recent view keeps it from stopping a batch
+// allocation that has finished, which would run again.
+func (r *run) stop(t *tracked, event Event) bool {
+	key := stopKey(t)
+	c := r.calls[key]
+	if c != nil && errors.Is(c.err, ErrRefused) && !r.due(c.doneAt.Add(refusalPause)) {
+		return false
+	}
+	tries := 0
+	if c != nil {
+		tries = c.successes
+	}
+	if !r.ready(key, curePause(tries)) || !r.recent() || r.node.Eligible {
+		return false
+	}
+	event.Alloc = t.ref()
+	if tries == 0 {
+		r.once(event)
+	} else if c.err == nil {
+		r.stall(t, "marked_not_stopped", markedNotStopped)
+		r.cure(t, "stop", "asking Nomad again to stop it")
+	}
+	r.issue(key, Action{Alloc: t.Alloc})
+	return true
+}
+
+// refusalPause spaces the repeats of a refused request: the token may be mended.
+const refusalPause = 15 * time.Second
+
+func (r *run) finishRequest(result Result) {
+	t := r.allocs[result.Action.Alloc.ID]
+	if t == nil || !errors.Is(result.Err, ErrRefused) {
+		return
+	}
+	r.once(Event{Kind: KindWarning, Code: string(result.Action.Verb) + "_refused", Alloc: t.ref(), Message: result.Err.Error()})
+	if result.Action.Verb == Stop && t.Type == System && !r.Widened {
+		r.Widened, r.Reorder = true, true
+		r.emit(Event{Kind: KindWarning, Code: "unordered",
+			Message: "leaving the system jobs and CSI plugins to Nomad's drain, which stops them all at once"})
+	}
+}

@@ -1,0 +1,101 @@
+package drain
+
+import "time"
+
+// Stage is a part of a drain.
+type Stage string
+
+// The stages, in order.
+const (
+	Workloads  Stage = "workloads"
+	SystemJobs Stage = "system"
+	Plugins    Stage = "plugins"
+	Verifying  Stage = "verdict"
+)
+
+func (s Stage) rank() int {
+	switch s {
+	case SystemJobs:
+		return 1
+	case Plugins:
+		return 2
+	case Verifying:
+		return 3
+	case Workloads:
+	}
+	return 0
+}
+
+// Request is what an operator or a shutdown asks for.
+type Request struct {
+	// Shutdown is set if the host is going down. Timeout then covers the sweep too.
+	Shutdown bool `json:"shutdown,omitempty"`
+	// Deadline is when the remaining work is forced to stop, and Timeout bounds
+	// the whole drain. One that is zero is derived from the other.
+	Deadline   time.Duration `json:"deadline,omitempty"`
+	Timeout    time.Duration `json:"timeout,omitempty"`
+	Force      bool          `json:"force,omitempty"`
+	NoDeadline bool          `json:"no_deadline,omitempty"`
+
+	IgnoreSystem     bool `json:"ignore_system,omitempty"`
+	WaitReplacements bool `json:"wait_replacements,omitempty"`
+	// ResumeAfterBoot asks for the node's return after the next boot, which a
+	// shutdown always does.
+	ResumeAfterBoot bool `json:"resume_after_boot,omitempty"`
+	// Monitor follows a drain that is under way, and starts none.
+	Monitor bool `json:"monitor,omitempty"`
+
+	Message string            `json:"message,omitempty"`
+	Meta    map[string]string `json:"meta,omitempty"`
+
+	// Follows is the ID of an earlier drain from which the node has yet to
+	// return. If that is why it is ineligible, it counts as eligible.
+	Follows string `json:"follows,omitempty"`
+}
+
+func (q Request) timed() bool { return q.Deadline != 0 || q.Timeout != 0 || q.Force || q.NoDeadline }
+
+func (q Request) sameTimes(other Request) bool {
+	return q.Deadline == other.Deadline && q.Timeout == other.Timeout && q.Force == other.Force && q.NoDeadline == other.NoDeadline
+}
+
+// State is what must survive a crash, beside the drain's events.
+type State struct {
+	ID      string  `json:"id"`
+	Request Request `json:"request"`
+	Started Instant `json:"started"`
+	// From is the start of the time budget, which a later request may move.
+	From Instant `json:"from"`
+
+	// Planned is set once the budget below has been worked out.
+	Planned bool    `json:"planned,omitempty"`
+	ForceAt Instant `json:"force_at"`
+	EndsAt  Instant `json:"ends_at"`
+	// Squeeze is the share of their time that the stages can be given, at most 1.
+	Squeeze float64 `json:"squeeze,omitempty"`
+	Stage   Stage   `json:"stage"`
+
+	// Owned is set if the drain in Nomad is, or is about to be, drainhold's.
+	Owned bool `json:"owned,omitempty"`
+	// Adopted is set if it runs on someone else's terms.
+	Adopted bool `json:"adopted,omitempty"`
+	// WasEligible is the node's state before the drain.
+	WasEligible bool `json:"was_eligible,omitempty"`
+	// Sent is set once a request may have reached Nomad, and Begun once the
+	// node is known to take no more work.
+	Sent  bool `json:"sent,omitempty"`
+	Begun bool `json:"begun,omitempty"`
+	// Reorder is set while Nomad has yet to be told the current terms.
+	Reorder bool `json:"reorder,omitempty"`
+	// Widened is set if Nomad's own drain has to stop the system jobs.
+	Widened bool `json:"widened,omitempty"`
+	// Closing is set if a cancelled drain on the node is no one's change of mind.
+	Closing bool `json:"closing,omitempty"`
+
+	Verdict *Verdict `json:"verdict,omitempty"`
+}
+
+// Returns reports whether drainhold is to make the node eligible after the next boot.
+func (s State) Returns() bool {
+	return s.Request.ResumeAfterBoot && s.Owned && s.WasEligible && s.Sent
+}

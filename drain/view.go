@@ -1,0 +1,94 @@
+package drain
+
+import "time"
+
+// View is an answer from a consistent read of Nomad's servers. Either part may
+// be missing.
+type View struct {
+	// AskedAt is when the request was sent, not when the answer came.
+	AskedAt Instant
+	Node    *Node
+	List    *List
+}
+
+// Node is the servers' record of this node.
+type Node struct {
+	ID       string `json:"id"`
+	Name     string `json:"name"`
+	Index    uint64 `json:"-"`
+	Ready    bool   `json:"ready"`
+	Eligible bool   `json:"eligible"`
+	// Draining is Nomad's drain flag, and Terms are that drain's.
+	Draining bool  `json:"draining"`
+	Terms    Terms `json:"-"`
+	// Mark is the ID that drainhold put on the current or last drain. It is
+	// empty if that drain was someone else's.
+	Mark string `json:"-"`
+	// Cancelled is set if the last drain was cancelled.
+	Cancelled bool `json:"-"`
+	// ExitDrain is set if the last drain came from Nomad's drain_on_shutdown.
+	ExitDrain bool `json:"-"`
+	// DrainStarted is the last drain's start, in Unix seconds on the servers' clock.
+	DrainStarted int64 `json:"-"`
+	// UnhealthyDrivers are the task drivers that were detected but do not work.
+	UnhealthyDrivers []string `json:"unhealthy_drivers,omitempty"`
+}
+
+// Terms are the settings of a drain in Nomad.
+type Terms struct {
+	// Deadline is Nomad's: negative to force now, and zero for none.
+	Deadline     time.Duration
+	IgnoreSystem bool
+	// Left is the time to the deadline when the node was read.
+	Left time.Duration
+}
+
+// List is the servers' list of this node's allocations.
+type List struct {
+	Allocs []Alloc
+	Index  uint64
+	// Whole is set if the token was shown to read every namespace, both before
+	// and after this read. Nomad silently omits what a token cannot read.
+	Whole bool
+	// Gap says what the token lacks, if a proof was tried and failed.
+	Gap string
+}
+
+// Group is the state of one task group across the cluster.
+type Group struct {
+	// Stopped is set if the job was stopped or purged.
+	Stopped bool
+	Members []Member
+	// Blocked is the scheduler's reason for not placing an allocation.
+	Blocked string
+}
+
+// Member is one allocation of a [Group].
+type Member struct {
+	ID string
+	// Live is set while it is wanted and has not ended.
+	Live   bool
+	Marked bool
+	// Draining is set if its node is.
+	Draining bool
+	// Both are false until its health has been decided.
+	Healthy, Unhealthy bool
+}
+
+// reading is the age and position of the newest accepted answer of one kind.
+type reading struct {
+	askedAt, gotAt Instant
+	index          uint64
+}
+
+// accept reports whether an answer is at least as new as the one held. Answers
+// overtake each other, and an index may really go backwards after a garbage
+// collection or a restore. So a lower index counts only if it was asked for
+// after the held answer had arrived.
+func (r *reading) accept(askedAt, now Instant, index uint64) bool {
+	if index == 0 || (index < r.index && askedAt < r.gotAt) {
+		return false
+	}
+	*r = reading{askedAt: max(askedAt, r.askedAt), gotAt: now, index: index}
+	return true
+}

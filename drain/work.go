@@ -1,0 +1,76 @@
+package drain
+
+import (
+	"errors"
+	"time"
+)
+
+// Work is what one step asks of the caller.
+type Work struct {
+	// State is the drain's new state, if it changed.
+	State *State
+	// Remember and Forget are the changes to the allocations kept on disk.
+	Remember []Alloc
+	Forget   []string
+	Events   []Event
+	Actions  []Action
+	// Wake is when to step again if nothing happens.
+	Wake Instant
+}
+
+// Verb says what an action does.
+type Verb string
+
+// The verbs, with the fields of [Action] and [Result] that each uses.
+const (
+	Read       Verb = "read"        // Prove; View, with the node read before the list
+	Ask        Verb = "ask"         // Source, Query; Findings
+	Clear      Verb = "clear"       // Source, Alloc, Leftover
+	StartDrain Verb = "start-drain" // Order
+	EndDrain   Verb = "end-drain"   // leaves the node ineligible
+	Stop       Verb = "stop"        // Alloc
+	Evaluate   Verb = "evaluate"    // Alloc
+	Inquire    Verb = "inquire"     // Alloc; Group
+)
+
+// Action is one call to an outside system.
+type Action struct {
+	Verb Verb
+	// At is when it was issued. After Timeout it counts as failed.
+	At      Instant
+	Timeout time.Duration
+
+	// Prove asks for List.Whole.
+	Prove    bool
+	Source   string
+	Query    Query
+	Alloc    Alloc
+	Leftover Leftover
+	Order    Order
+
+	key callKey
+}
+
+// Order is a drain request to Nomad.
+type Order struct {
+	// Deadline is Nomad's: negative to force now, and zero for none.
+	Deadline     time.Duration
+	IgnoreSystem bool
+	// Mark, when empty, means that no metadata is sent at all.
+	Mark    string
+	Message string
+	Meta    map[string]string
+}
+
+// Result is the outcome of an action.
+type Result struct {
+	Action   Action
+	Err      error
+	View     View
+	Findings Findings
+	Group    Group
+}
+
+// ErrRefused is matched by an error that means "this token may not do that".
+// The call changed nothing.
+var ErrRefused = errors.New("permission denied")
