@@ -58,7 +58,11 @@ func (l *Lab) Exec(argv ...string) Result {
 
 func (l *Lab) command(argv ...string) *Process {
 	l.Helper()
-	name := strings.Join(append([]string{filepath.Base(argv[0])}, argv[1:]...), " ")
+	return l.namedCommand(strings.Join(append([]string{filepath.Base(argv[0])}, argv[1:]...), " "), argv)
+}
+
+func (l *Lab) namedCommand(name string, argv []string) *Process {
+	l.Helper()
 	p := &Process{Args: argv, lab: l, name: name, stdout: l.newLogFile(), stderr: l.newLogFile(), stopSignal: syscall.SIGTERM}
 	l.addLog(name, func() string { return readText(p.stdout) + readText(p.stderr) })
 	return p

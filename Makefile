@@ -1,0 +1,50 @@
+GO ?= go
+# How many labs run at once.
+PARALLEL ?= 4
+
+GOLANGCI_VERSION := 2.12.2
+CACHE := $(or $(DRAINHOLD_LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drainhold)
+GOLANGCI_DIR := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)
+GOLANGCI := $(GOLANGCI_DIR)/bin/golangci-lint
+
+# go test, with a short report that shows every skip.
+GOTEST := $(GO) run ./e2e/setup/gotest
+
+.PHONY: build test test-all test-unit test-lab setup lint demo
+
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -o bin/drainhold ./cmd/drainhold
+
+# A failed unit test does not hide the lab's results.
+test: setup
+	@$(MAKE) --no-print-directory --keep-going --jobs=1 test-unit test-lab
+
+test-all: export DRAINHOLD_LAB_ALL := 1
+test-all: test
+
+test-unit:
+	@race=-race; if [ "$$($(GO) env CGO_ENABLED)" != 1 ] && [ "$$CI" != true ]; then \
+		race=; echo "SKIP the race detector: it needs a C compiler"; fi; \
+	$(GOTEST) $$race -timeout 30m $$($(GO) list ./... | grep -v '/e2e\(/\|$$\)')
+
+test-lab:
+	@$(GOTEST) -each -count 1 -p 1 -parallel $(PARALLEL) -timeout 2h ./e2e/...
+
+setup:
+	@$(GO) run ./e2e/setup
+
+lint: $(GOLANGCI)
+	$(GOLANGCI) run --allow-parallel-runners ./...
+	$(GO) vet ./...
+
+$(GOLANGCI):
+	if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix $(GOLANGCI_DIR) --override-channels --channel conda-forge golangci-lint=$(GOLANGCI_VERSION); \
+	else \
+		GOBIN=$(GOLANGCI_DIR)/bin $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION); \
+	fi
+
+demo:
+	@$(GO) run ./e2e/demo
+
+-include packaging/packaging.mk proto/proto.mk
