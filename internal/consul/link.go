@@ -1,0 +1,241 @@
+package consul
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+)
+
+const (
+	defaultAddress = "127.0.0.1:8500"
+	// unset fills the settings that api.NewClient would otherwise take from the
+	// environment. RoundTrip removes it again.
+	unset = "(unset)"
+	// idleFor closes connections that only a drain had use for.
+	idleFor = 30 * time.Second
+)
+
+// link is the connection to the local agent. As the API client's transport, it
+// gives each request the credentials that are on disk at that moment.
+type link struct {
+	config Config
+	base   *url.URL
+	socket string
+	http   *http.Client
+	// client fails if the address is bad.
+	client func() (*api.Client, error)
+
+	mu        sync.Mutex
+	transport *http.Transport
+	builtFrom []byte
+}
+
+func newLink(config Config) *link {
+	l := &link{config: config}
+	l.http = &http.Client{
+		Transport: l,
+		// The token must go nowhere else.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	var badAddress error
+	l.base, l.socket, badAddress = parseAddress(config.Address, config.TLS)
+	l.client = sync.OnceValues(func() (*api.Client, error) {
+		if badAddress != nil {
+			return nil, badAddress
+		}
+		return api.NewClient(&api.Config{
+			Scheme: l.base.Scheme, Address: l.base.Host, PathPrefix: l.base.Path, HttpClient: l.http,
+			Token: unset, Namespace: unset, Partition: unset,
+		})
+	})
+	return l
+}
+
+func parseAddress(address string, useTLS bool) (base *url.URL, socket string, err error) {
+	address = cmp.Or(strings.TrimSpace(address), defaultAddress)
+	full := address
+	if path, ok := strings.CutPrefix(address, "unix://"); ok && path != "" {
+		full, socket = "http://localhost", path
+	} else if !strings.Contains(address, "://") {
+		full = "http://" + address
+	}
+	base, err = url.Parse(full)
+	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
+		// What precedes an @ is a password.
+		shown := address[strings.LastIndex(address, "@")+1:]
+		return nil, "", fmt.Errorf("%q is not a Consul address; give HOST:PORT, http://HOST:PORT, https://HOST:PORT or unix:///PATH", shown)
+	}
+	if useTLS {
+		base.Scheme = "https"
+	}
+	base.Path = strings.TrimRight(base.Path, "/")
+	return base, socket, nil
+}
+
+type filteredKey struct{}
+
+// watchFiltering gives a context, and a flag that is set once Consul admits
+// having filtered an answer under it. The API client hides that for agent lists.
+func watchFiltering(ctx context.Context) (context.Context, *atomic.Bool) {
+	filtered := new(atomic.Bool)
+	return context.WithValue(ctx, filteredKey{}, filtered), filtered
+}
+
+func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
+	token, tokenErr := l.token()
+	transport, tlsErr := l.currentTransport()
+	if err := cmp.Or(tokenErr, tlsErr); err != nil {
+		if request.Body != nil {
+			request.Body.Close()
+		}
+		return nil, err
+	}
+	request = request.Clone(request.Context())
+	request.Header.Del("X-Consul-Token")
+	if token != "" {
+		request.Header.Set("X-Consul-Token", token)
+	}
+	if user := l.base.User; user != nil {
+		password, _ := user.Password()
+		request.SetBasicAuth(user.Username(), password)
+	}
+	params := request.URL.Query()
+	for _, name := range []string{"ns", "partition"} {
+		if params.Get(name) == unset {
+			params.Del(name)
+		}
+	}
+	request.URL.RawQuery = params.Encode()
+
+	response, err := transport.RoundTrip(request)
+	if err == nil && response.Header.Get("X-Consul-Results-Filtered-By-ACLs") == "true" {
+		if filtered, ok := request.Context().Value(filteredKey{}).(*atomic.Bool); ok {
+			filtered.Store(true)
+		}
+	}
+	return response, err
+}
+
+func (l *link) token() (string, error) {
+	token, from := l.config.Token, "the Consul token"
+	if file := l.config.TokenFile; file != "" {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			return "", fmt.Errorf("read the token file: %w", err)
+		}
+		if inFile := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF")); inFile != "" {
+			token, from = inFile, "the token file "+file
+		} else if token == "" {
+			return "", fmt.Errorf("the token file %s is empty; put the token's secret ID in it", file)
+		}
+	}
+	token = strings.TrimSpace(token)
+	if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return "", fmt.Errorf("%s is not one line of plain text; it must hold the secret ID alone", from)
+	}
+	return token, nil
+}
+
+// currentTransport makes a new transport whenever the TLS files have changed.
+func (l *link) currentTransport() (*http.Transport, error) {
+	contents := l.tlsContents()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.transport != nil && bytes.Equal(contents, l.builtFrom) {
+		return l.transport, nil
+	}
+	transport := &http.Transport{IdleConnTimeout: idleFor}
+	if l.socket != "" {
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", l.socket)
+		}
+	}
+	if c := l.config; l.base.Scheme == "https" {
+		var err error
+		transport.TLSClientConfig, err = api.SetupTLSConfig(&api.TLSConfig{
+			Address: c.TLSServerName, CAFile: c.CAFile, CAPath: c.CAPath,
+			CertFile: c.CertFile, KeyFile: c.KeyFile, InsecureSkipVerify: c.Insecure,
+		})
+		if err != nil {
+			return nil, fmt.Errorf("load the TLS files: %w", err)
+		}
+	}
+	if l.transport != nil {
+		l.transport.CloseIdleConnections()
+	}
+	l.transport, l.builtFrom = transport, contents
+	return transport, nil
+}
+
+// tlsContents leaves unreadable files for api.SetupTLSConfig to report.
+func (l *link) tlsContents() (contents []byte) {
+	if l.base.Scheme != "https" {
+		return nil
+	}
+	files := []string{l.config.CAFile, l.config.CertFile, l.config.KeyFile}
+	entries, _ := os.ReadDir(l.config.CAPath)
+	for _, entry := range entries {
+		files = append(files, filepath.Join(l.config.CAPath, entry.Name()))
+	}
+	for _, file := range files {
+		text, _ := os.ReadFile(file)
+		contents = append(contents, text...)
+	}
+	return contents
+}
+
+// get reads one of Consul's endpoints, for which a refused token needs the given permission.
+func get[Answer any](ctx context.Context, l *link, path, needs string, options api.QueryOptions) (answer Answer, err error) {
+	client, err := l.client()
+	if err != nil {
+		return answer, err
+	}
+	_, err = client.Raw().Query(path, &answer, options.WithContext(ctx))
+	return answer, l.explain(err, needs)
+}
+
+var errRefused = errors.New("refused by Consul's ACLs")
+
+// explain turns an error of the API client into one with a cause and a cure.
+func (l *link) explain(err error, needs string) error {
+	if err == nil {
+		return nil
+	}
+	if status, ok := errors.AsType[api.StatusError](err); ok {
+		says := func(phrases ...string) bool {
+			return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(status.Body, p) })
+		}
+		switch {
+		case says("ACL not found"):
+			return fmt.Errorf("%w: the token is unknown, revoked or expired; give a valid one", errRefused)
+		case status.Code == http.StatusForbidden || says("Permission denied"):
+			return lacks(needs)
+		case says("HTTP request to an HTTPS server"):
+			return fmt.Errorf("the Consul agent at %s speaks TLS; use an https:// address", l.where())
+		}
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	return fmt.Errorf("ask Consul at %s: %w", l.where(), err)
+}
+
+func lacks(permission string) error {
+	return fmt.Errorf("%w: the token needs %s", errRefused, permission)
+}
+
+func (l *link) where() string { return cmp.Or(l.socket, l.base.Host) }
