@@ -71,6 +71,24 @@ address = %q
 	l.Docker.spawn()
 }
 
+func (l *Lab) dropBrokenDocker() {
+	l.Helper()
+	d := l.Docker
+	poll(patience, func() bool { return !d.Running() || d.ready() == nil })
+	err := d.ready()
+	if err == nil {
+		l.loadImages(d.API)
+		_, err = d.runContainer("probe", nil)
+	}
+	if err == nil {
+		err = d.API.RemoveContainer(docker.RemoveContainerOptions{ID: "probe", Force: true})
+	}
+	if err != nil {
+		l.Logf("going on without Docker: %v\n%s", err, d.Kill().LastLine())
+		l.Docker = nil
+	}
+}
+
 // shadow keeps the lab's writes to a directory of the host inside the lab.
 func (l *Lab) shadow(dir string) {
 	l.Helper()
@@ -140,12 +158,19 @@ func (l *Lab) archive(files map[string][]byte) []byte {
 // labtask's flags.
 func (d *Docker) RunContainer(name string, labels map[string]string, args ...string) string {
 	d.lab.Helper()
+	id, err := d.runContainer(name, labels, args...)
+	d.lab.Must(err)
+	return id
+}
+
+func (d *Docker) runContainer(name string, labels map[string]string, args ...string) (string, error) {
 	container, err := d.API.CreateContainer(docker.CreateContainerOptions{
 		Name:       name,
 		Config:     &docker.Config{Image: TaskImage, Labels: labels, Cmd: args},
 		HostConfig: &docker.HostConfig{NetworkMode: "none"},
 	})
-	d.lab.Must(err)
-	d.lab.Must(d.API.StartContainer(container.ID, nil))
-	return container.ID
+	if err != nil {
+		return "", err
+	}
+	return container.ID, d.API.StartContainer(container.ID, nil)
 }

@@ -66,6 +66,9 @@ func (l *Lab) AddGuests(count int, opts GuestOptions) []*Guest {
 		guest.WaitBooted()
 		l.loadImages(guest.Docker)
 		guest.connect()
+		if guest.Consul != nil {
+			l.Retry(guest.Name+"'s Consul", guest.Consul.inCatalog)
+		}
 	}
 	return guests
 }

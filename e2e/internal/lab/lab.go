@@ -35,6 +35,8 @@ type Options struct {
 
 	// NeedDocker skips the scenario where Docker cannot run, and NoDocker leaves Docker out.
 	NeedDocker, NoDocker bool
+	// DockerIfPossible goes on without Docker if it is installed but cannot run a container.
+	DockerIfPossible bool
 	// KeepContainers turns Nomad's removal of exited containers off.
 	KeepContainers bool
 	// Bridge allows jobs with CNI bridge networking. It implies NeedDocker.
@@ -153,6 +155,9 @@ func (l *Lab) startCluster() {
 	withDocker := !l.opts.NoDocker && l.opts.Clients > 0 && l.lacks(dockerPrograms...) == ""
 	if withDocker {
 		l.startDocker()
+		if l.opts.DockerIfPossible {
+			l.dropBrokenDocker()
+		}
 	}
 	if l.opts.Consul {
 		l.startConsulServer()

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -225,6 +226,18 @@ func (p *Process) Wait() Result {
 		Stdout: p.Stdout(), Stderr: p.Stderr(), ExitCode: p.run.cmd.ProcessState.ExitCode(),
 		Began: p.run.began, Ended: p.run.ended, process: p,
 	}
+}
+
+// Follow is Wait that copies the program's output as it comes.
+func (p *Process) Follow(to io.Writer) Result {
+	var outSeen, errSeen int
+	for running := true; running; time.Sleep(50 * time.Millisecond) {
+		running = p.Running()
+		stdout, stderr := p.Stdout(), p.Stderr()
+		fmt.Fprint(to, stderr[errSeen:], stdout[outSeen:])
+		outSeen, errSeen = len(stdout), len(stderr)
+	}
+	return p.Wait()
 }
 
 // Stdout is what the latest run has printed so far. For Nomad, Docker and Consul it is the log.

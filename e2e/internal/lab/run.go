@@ -38,7 +38,7 @@ import (
 // t.Parallel, so the test must not.
 func Run(t *testing.T, opts Options, scenario func(*Lab)) {
 	t.Helper()
-	if sandbox.Current != nil {
+	if !Outermost() {
 		play(t, opts, scenario)
 		return
 	}
@@ -63,7 +63,7 @@ func Run(t *testing.T, opts Options, scenario func(*Lab)) {
 
 // Main is Run for a program such as the demo. It exits when the scenario is over.
 func Main(opts Options, scenario func(*Lab)) {
-	if sandbox.Current != nil {
+	if !Outermost() {
 		var t console
 		done := make(chan struct{})
 		go func() {
@@ -85,6 +85,9 @@ func Main(opts Options, scenario func(*Lab)) {
 	}
 	os.Exit(status)
 }
+
+// Outermost is true in the program or test that the user started, and false in its copy in the sandbox.
+func Outermost() bool { return sandbox.Current == nil }
 
 // Matrix returns the cases to run: always those of every run, and under `make test-all` the
 // slow ones too.
