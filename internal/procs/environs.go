@@ -1,0 +1,80 @@
+package procs
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// settledAfter is the age from which a process that has no allocation's ID is
+// not read again. A younger one may be a fork that has yet to start its task.
+const settledAfter = 5 * time.Second
+
+// identity tells a process from an earlier one with its PID, for the price of
+// one stat: the kernel makes a new inode for each.
+type identity struct {
+	pid   int
+	inode uint64
+	made  unix.Timespec
+}
+
+// environs finds processes by NOMAD_ALLOC_ID. Its zero value is ready.
+type environs struct {
+	mu sync.Mutex
+	// unrelated is replaced, never changed.
+	unrelated map[identity]bool
+}
+
+// scan gives the PIDs, in order, of each task's live processes.
+func (e *environs) scan(ctx context.Context) (map[taskRef][]int, error) {
+	proc, err := os.Open("/proc")
+	if err != nil {
+		return nil, fmt.Errorf("list processes: %w", err)
+	}
+	defer proc.Close()
+	names, err := proc.Readdirnames(-1)
+	if err != nil {
+		return nil, fmt.Errorf("list processes: %w", err)
+	}
+	e.mu.Lock()
+	known := e.unrelated
+	e.mu.Unlock()
+
+	hints, unrelated := map[taskRef][]int{}, make(map[identity]bool, len(known))
+	for _, name := range names {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		var stat unix.Stat_t
+		pid, err := strconv.Atoi(name)
+		if err != nil || unix.Fstatat(int(proc.Fd()), name, &stat, 0) != nil {
+			continue
+		}
+		id := identity{pid, stat.Ino, stat.Ctim}
+		if known[id] {
+			unrelated[id] = true
+			continue
+		}
+		// A zombie has no environment, and another user's needs root.
+		environ, _ := procFile(pid, "environ")
+		if alloc := lookup(environ, "NOMAD_ALLOC_ID"); isAllocID(alloc) {
+			ref := taskRef{alloc, lookup(environ, "NOMAD_TASK_NAME")}
+			hints[ref] = append(hints[ref], pid)
+		} else if time.Since(time.Unix(stat.Ctim.Unix())) > settledAfter {
+			unrelated[id] = true
+		}
+	}
+	e.mu.Lock()
+	e.unrelated = unrelated
+	e.mu.Unlock()
+	for _, pids := range hints {
+		slices.Sort(pids)
+	}
+	return hints, nil
+}

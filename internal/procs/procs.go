@@ -1,0 +1,223 @@
+// Package procs is the witness of the processes of tasks that do not run in
+// Docker. A process in a task's cgroup certainly belongs to it. One that only
+// has the allocation's ID in its environment is reported, but never signalled.
+package procs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/witness"
+)
+
+const dockerDriver = "docker"
+
+// Nomad makes a cgroup for every task, but only these drivers put the task in it.
+var cgroupDrivers = []string{"exec", "exec2", "raw_exec", "java", "qemu"}
+
+// Config says where the Nomad client keeps things. Its functions are called
+// for each question, may be nil, and give "" for what is not known.
+type Config struct {
+	// AllocDir gives the directory that holds one for each allocation.
+	AllocDir func() string
+	// CgroupParent gives the client's cgroup_parent. The default one is searched too.
+	CgroupParent func() string
+	// CgroupRoot is where cgroups are mounted, /sys/fs/cgroup by default.
+	CgroupRoot string
+}
+
+// Witness lists and ends the processes of this node's tasks.
+type Witness struct {
+	config   Config
+	environs environs
+}
+
+// New does no I/O.
+func New(config Config) *Witness {
+	config.CgroupRoot = cmp.Or(config.CgroupRoot, "/sys/fs/cgroup")
+	unknown := func() string { return "" }
+	if config.AllocDir == nil {
+		config.AllocDir = unknown
+	}
+	if config.CgroupParent == nil {
+		config.CgroupParent = unknown
+	}
+	return &Witness{config: config}
+}
+
+// Source implements [witness.Witness].
+func (w *Witness) Source() witness.Source {
+	return witness.Source{
+		Name: "processes", Confirms: []drain.Confirmation{drain.Stopped}, Local: true, Census: true,
+		Covers: func(alloc witness.Alloc) bool {
+			return alloc.Stranger() || slices.ContainsFunc(alloc.Tasks, func(t drain.Task) bool { return t.Driver != dockerDriver })
+		},
+	}
+}
+
+// taskRef names a task of an allocation.
+type taskRef struct{ alloc, task string }
+
+func (r taskRef) String() string { return r.alloc + "." + r.task }
+
+// List implements [witness.Witness]. Each task with processes is one leftover.
+func (w *Witness) List(ctx context.Context, query witness.Query) (witness.Findings, error) {
+	if err := ctx.Err(); err != nil {
+		return witness.Findings{}, err
+	}
+	tree, err := readTree(w.config.CgroupRoot, w.config.CgroupParent())
+	if err != nil {
+		return witness.Findings{}, err
+	}
+	s := &survey{
+		query: query, allocDir: w.config.AllocDir(),
+		asked: map[string]witness.Alloc{}, leftovers: map[taskRef]witness.Leftover{}, occupied: map[string]bool{},
+		findings: witness.Findings{Doubts: map[string]string{}, Notes: map[string]string{}},
+	}
+	for _, alloc := range query.Allocs {
+		s.asked[alloc.ID] = alloc
+	}
+	if err := s.addCgroups(tree); err != nil {
+		return witness.Findings{}, err
+	}
+	// A missing cgroup looks the same whether the task has ended or never had
+	// one, so nothing is gone until the environments agree.
+	if query.Census || slices.ContainsFunc(query.Allocs, func(a witness.Alloc) bool { return !s.occupied[a.ID] }) {
+		hints, err := w.environs.scan(ctx)
+		if err != nil {
+			return witness.Findings{}, err
+		}
+		s.addHints(hints)
+	}
+	for _, alloc := range query.Allocs {
+		s.qualify(alloc, tree)
+	}
+	s.findings.Leftovers = slices.SortedFunc(maps.Values(s.leftovers), func(a, b witness.Leftover) int { return cmp.Compare(a.ID, b.ID) })
+	return s.findings, nil
+}
+
+// survey is the answer to one query, in the making.
+type survey struct {
+	query     witness.Query
+	allocDir  string
+	asked     map[string]witness.Alloc
+	leftovers map[taskRef]witness.Leftover
+	// occupied holds the allocations with a process in a cgroup.
+	occupied map[string]bool
+	findings witness.Findings
+}
+
+func (s *survey) hasDir(allocID string) bool {
+	if s.allocDir == "" || !isAllocID(allocID) {
+		return false
+	}
+	info, err := os.Stat(filepath.Join(s.allocDir, allocID))
+	return err == nil && info.IsDir()
+}
+
+// ours tells this node's allocations from those of other clients on the host.
+func (s *survey) ours(allocID string) bool { return s.query.Known[allocID] || s.hasDir(allocID) }
+
+func (s *survey) concerns(ref taskRef) bool {
+	alloc, asked := s.asked[ref.alloc]
+	if !asked {
+		return s.query.Census && s.ours(ref.alloc)
+	}
+	return !slices.ContainsFunc(alloc.Tasks, func(t drain.Task) bool { return t.Name == ref.task && t.Driver == dockerDriver })
+}
+
+func (s *survey) add(ref taskRef, id, what string, clearable bool) {
+	if !s.ours(ref.alloc) {
+		s.findings.Doubts[ref.alloc] = "it has processes on this host, but nothing shows that it is this node's"
+		return
+	}
+	s.leftovers[ref] = witness.Leftover{ID: id, AllocID: ref.alloc, Task: ref.task, Blocks: drain.Stopped, What: what, Clearable: clearable}
+}
+
+func (s *survey) addCgroups(tree tree) error {
+	for ref, group := range tree.tasks {
+		if !s.concerns(ref) {
+			continue
+		}
+		members, err := group.members(ref.alloc)
+		if err != nil {
+			return err
+		}
+		if len(members.task) == 0 {
+			continue
+		}
+		s.occupied[ref.alloc] = true
+		pids := slices.Sorted(maps.Keys(members.task))
+		s.add(ref, ref.String(), describe(ref, pids), pids[0] != outOfSight)
+	}
+	return nil
+}
+
+func (s *survey) addHints(hints map[taskRef][]int) {
+	for ref, pids := range hints {
+		if _, listed := s.leftovers[ref]; listed || !s.concerns(ref) {
+			continue
+		}
+		if pids = slices.DeleteFunc(pids, func(pid int) bool { return inDocker(pid) || isOwnKin(pid, ref.alloc) }); len(pids) > 0 {
+			s.add(ref, "environment:"+ref.String(), describe(ref, pids)+" outside Nomad's named cgroups, judging by NOMAD_ALLOC_ID", false)
+		}
+	}
+}
+
+// qualify says so if finding no process of an allocation would prove nothing.
+func (s *survey) qualify(alloc witness.Alloc, tree tree) {
+	var gap string
+	if i := slices.IndexFunc(alloc.Tasks, func(t drain.Task) bool {
+		return t.Driver != dockerDriver && !slices.Contains(cgroupDrivers, t.Driver)
+	}); i >= 0 {
+		gap = fmt.Sprintf("the %s driver offers no local evidence", alloc.Tasks[i].Driver)
+	} else if !tree.namesTasks {
+		gap = "Nomad keeps no cgroup named for the task here (that takes root, and Nomad 1.7 or cgroup v2)"
+	}
+	switch {
+	case gap == "" || s.findings.Doubts[alloc.ID] != "" || s.hasLeftover(alloc.ID):
+	case alloc.Status.Guessed() && s.hasDir(alloc.ID):
+		s.findings.Doubts[alloc.ID] = fmt.Sprintf("its status %q is the servers' guess, its directory still exists, and %s", alloc.Status, gap)
+	default:
+		s.findings.Notes[alloc.ID] = "that its processes have ended rests on Nomad's word: " + gap
+	}
+}
+
+func (s *survey) hasLeftover(allocID string) bool {
+	for ref := range s.leftovers {
+		if ref.alloc == allocID {
+			return true
+		}
+	}
+	return false
+}
+
+func describe(ref taskRef, pids []int) string {
+	const mostShown = 3
+	var shown []string
+	for _, pid := range pids[:min(len(pids), mostShown)] {
+		shown = append(shown, strconv.Itoa(pid))
+	}
+	if len(pids) > mostShown {
+		shown = append(shown, "...")
+	}
+	subject := fmt.Sprintf("task %q", ref.task)
+	if ref.task == "" {
+		subject = "a task"
+	}
+	switch {
+	case pids[0] == outOfSight:
+		return subject + " has processes running outside drainhold's PID namespace"
+	case len(pids) == 1:
+		return fmt.Sprintf("%s has 1 process running (PID %s)", subject, shown[0])
+	}
+	return fmt.Sprintf("%s has %d processes running (PIDs %s)", subject, len(pids), strings.Join(shown, ", "))
+}
