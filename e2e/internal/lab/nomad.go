@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -58,9 +59,12 @@ func (l *Lab) startNomad() {
 		l.Servers = append(l.Servers, server)
 	}
 
-	// A client that finds no leader waits a long time before it tries again.
+	// A client that comes before the leader is ready waits up to 30 s before it tries again.
 	l.awaitLeader()
 	if combined != nil {
+		if strings.Contains(combined.Stdout(), "error registering") {
+			combined.Restart()
+		}
 		l.Clients = append(l.Clients, combined)
 	} else {
 		l.awaitDocker()
@@ -129,6 +133,15 @@ func (l *Lab) awaitLeader() {
 		server.API = l.nomadClient(server.Addr)
 	}
 	l.Nomad = l.Servers[0].API
+	if l.NomadAtLeast("1.11") {
+		l.Retry("the key that signs node identities", func() error {
+			keys, _, err := l.Nomad.Keyring().List(nil)
+			if err == nil && len(keys) == 0 {
+				return errors.New("the keyring is empty")
+			}
+			return err
+		})
+	}
 }
 
 // Leader waits until one of the running servers leads, and returns it.
