@@ -147,6 +147,18 @@ func (a Alloc) batch() bool { return a.Type == Batch || a.Type == Sysbatch }
 // wanted reports whether Nomad would still start the allocation's tasks again.
 func (a Alloc) wanted() bool { return !a.Unwanted && !a.Status.Final() && a.Status != Lost }
 
+// workDone reports whether the tasks that do the job's work have ended, even if
+// the status waits for a follower, a sidecar or a poststop task.
+func (a Alloc) workDone() bool {
+	return len(a.Tasks) > 0 && !slices.ContainsFunc(a.Tasks, func(t Task) bool { return a.doesWork(t) && t.State != TaskDead })
+}
+
+// doesWork reports whether the allocation lasts as long as this task does.
+func (a Alloc) doesWork(task Task) bool {
+	led := slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Leader })
+	return !task.Sidecar && !task.Poststop && task.Leader == led
+}
+
 func (a Alloc) anyTask(state TaskState) bool {
 	return slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.State == state })
 }

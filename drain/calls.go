@@ -1,8 +1,11 @@
 package drain
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -33,6 +36,8 @@ type call struct {
 	failures          int
 	successes         int
 	err               error
+	// action is the one under way.
+	action *Action
 }
 
 func (m *Machine) call(key callKey) *call {
@@ -55,7 +60,28 @@ func (m *Machine) due(at Instant) bool {
 
 func (m *Machine) busy(key callKey) bool {
 	c := m.calls[key]
-	return c != nil && c.issuedAt != 0 && !m.due(c.expires)
+	return c != nil && c.issuedAt != 0
+}
+
+// expireCalls fails each call that has had no result in time.
+func (m *Machine) expireCalls() {
+	var expired []Action
+	for _, c := range m.calls {
+		if c.issuedAt != 0 && m.due(c.expires) {
+			expired = append(expired, *c.action)
+		}
+	}
+	slices.SortFunc(expired, func(a, b Action) int {
+		return cmp.Or(cmp.Compare(a.Verb, b.Verb), cmp.Compare(a.key.subject, b.key.subject), cmp.Compare(a.key.which, b.key.which))
+	})
+	for _, action := range expired {
+		m.Finish(m.now, Result{Action: action, Err: fmt.Errorf("no answer for %s", brief(action.Timeout))})
+	}
+}
+
+// forgetRequests drops the history of all but the questions, which outlive a drain.
+func (m *Machine) forgetRequests() {
+	maps.DeleteFunc(m.calls, func(key callKey, _ *call) bool { return key.verb != Read && key.verb != Ask })
 }
 
 // ready reports whether a call may go out: none is under way, and the back-off
@@ -92,8 +118,12 @@ func (m *Machine) issue(key callKey, action Action) {
 	}
 	action.Verb, action.At, action.key = key.verb, m.now, key
 	c := m.call(key)
-	c.issuedAt, c.expires = m.now, m.now.Add(action.Timeout+lateResult)
+	c.issuedAt, c.expires, c.action = m.now, m.now.Add(action.Timeout+lateResult), &action
 	m.due(c.expires)
+	if m.run != nil {
+		// To report silence on time.
+		m.due(m.now.Add(quietFor))
+	}
 	m.work.Actions = append(m.work.Actions, action)
 }
 
@@ -103,7 +133,7 @@ func (m *Machine) settle(result Result) bool {
 	if c == nil || c.issuedAt != result.Action.At {
 		return false
 	}
-	c.issuedAt, c.doneAt, c.err = 0, m.now, result.Err
+	c.issuedAt, c.action, c.doneAt, c.err = 0, nil, m.now, result.Err
 	since(&c.failingSince, result.Err != nil, result.Action.At)
 	if result.Err != nil {
 		c.failures++

@@ -48,10 +48,7 @@ func (r *run) findHarms(t *tracked) {
 // cutShort reports whether a stop ended the allocation's work. A leader that
 // ends by itself has its other tasks signalled, which is no harm.
 func (a Alloc) cutShort() bool {
-	led := slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Leader })
-	return slices.ContainsFunc(a.Tasks, func(t Task) bool {
-		return t.Signalled && !t.Sidecar && !t.Poststop && t.Leader == led
-	})
+	return slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Signalled && a.doesWork(t) })
 }
 
 // findMissingReplacement relies on Nomad placing a replacement in the same plan

@@ -36,8 +36,11 @@ type Machine struct {
 	wholeAt Instant
 	// provedAt is when a proof was last tried, whatever its outcome.
 	provedAt Instant
-	gap      string
-	allocs   map[string]*tracked
+	// readDoneAt is when a Read last worked, unless an answer that was asked
+	// for earlier has since replaced part of it.
+	readDoneAt Instant
+	gap        string
+	allocs     map[string]*tracked
 	// sorted holds the same allocations in the order in which they are shown.
 	sorted    []*tracked
 	witnesses map[string]*witnessState
@@ -95,28 +98,30 @@ func (m *Machine) Tidy(now Instant, period time.Duration) {
 // Observe takes an answer to a blocking query.
 func (m *Machine) Observe(now Instant, view View) {
 	m.now = now
+	node, list := m.nodeRead, m.listRead
 	if view.Node != nil && m.nodeRead.accept(view.AskedAt, now, view.Node.Index) {
 		m.node = *view.Node
 	}
 	if view.List != nil && m.listRead.accept(view.AskedAt, now, view.List.Index) {
 		m.takeList(view.AskedAt, view.List)
 	}
+	if m.nodeRead.askedAt < node.askedAt || m.listRead.askedAt < list.askedAt {
+		m.readDoneAt = 0
+	}
 }
 
 // Finish takes the result of an action.
 func (m *Machine) Finish(now Instant, result Result) {
 	m.now = now
+	if result.Action.Verb == Read && result.Err == nil && !result.View.complete() {
+		result.Err = errEmptyAnswer
+	}
 	if !m.settle(result) {
 		return
 	}
 	switch result.Action.Verb {
 	case Read:
-		if result.Err == nil {
-			m.Observe(now, result.View)
-			if result.Action.Prove {
-				m.provedAt = result.Action.At
-			}
-		}
+		m.takeRead(result)
 	case Ask:
 		m.takeFindings(result)
 	case Clear:
@@ -131,6 +136,7 @@ func (m *Machine) Finish(now Instant, result Result) {
 // Step applies the rules and returns the work that follows.
 func (m *Machine) Step(now Instant) Work {
 	m.now, m.work.Wake = now, Never
+	m.expireCalls()
 	for _, t := range m.sorted {
 		m.judge(t)
 	}
@@ -139,6 +145,9 @@ func (m *Machine) Step(now Instant) Work {
 	}
 	if m.run == nil {
 		m.forget()
+	}
+	if !m.active() {
+		m.forgetRequests()
 	}
 	m.compare()
 	m.clearLeftovers()

@@ -30,25 +30,57 @@ var (
 type nodeOrders struct {
 	// orderedAt is when the last one was answered. An older view may not show it.
 	orderedAt Instant
-	// terms is the deadline that the drain in Nomad is known to have.
-	terms      time.Duration
-	termsKnown bool
+	// ordered is what the last one asked for.
+	ordered wish
+	// nodeIndex is the node's last seen index, and nodeChangedAt when it was new.
+	nodeIndex     uint64
+	nodeChangedAt Instant
 	// nudged is set once a drain that is open on an empty node has been renewed.
 	nudged bool
+}
+
+// wish is the part of a drain's state that an order carries to Nomad.
+type wish struct {
+	forceAt Instant
+	widened bool
+}
+
+func (r *run) wants() wish { return wish{r.ForceAt, r.Widened} }
+
+// onTheirTerms reports whether the deadline is someone else's to set and to act on.
+func (r *run) onTheirTerms() bool { return r.Adopted && !r.Request.Shutdown }
+
+// calledOff reports whether the view shows that someone has ended the drain.
+func (r *run) calledOff() bool {
+	return !r.node.Draining && (r.node.Eligible || (r.node.Cancelled && !r.Closing))
+}
+
+// unmoved reports whether no drain has yet touched a running allocation.
+func (t *tracked) unmoved() bool { return t.listed && t.wanted() && !t.Marked }
+
+// drainUnderWay reports whether there is a drain to follow. Nomad clears its
+// flag as soon as it has marked the last allocation.
+func (r *run) drainUnderWay() bool {
+	return r.node.Draining || (!r.calledOff() &&
+		!slices.ContainsFunc(r.sorted, func(t *tracked) bool { return t.unmoved() && t.stage() == Workloads }))
+}
+
+func (r *run) countsAsEligible() bool {
+	return r.node.Eligible || (r.node.Mark != "" && r.node.Mark == r.Request.Follows)
 }
 
 // takeOrAdopt decides whose drain this is, before anything has been sent.
 func (r *run) takeOrAdopt() {
 	n := r.node
-	r.WasEligible = n.Eligible || (n.Mark != "" && n.Mark == r.Request.Follows)
+	r.WasEligible = r.countsAsEligible()
 	// Any drain with a mark is drainhold's, even if this journal has not seen it.
-	r.Adopted = n.Draining && n.Mark == ""
-	r.Owned = !r.Adopted && !r.Request.Monitor
+	r.Adopted = (n.Draining && n.Mark == "") || r.Request.Monitor
+	r.Owned = !r.Adopted
 	if !r.Adopted {
 		return
 	}
 	r.Begun, r.orderedAt = true, r.nodeRead.askedAt
-	r.terms, r.termsKnown = n.Terms.Deadline, true
+	r.KnownDeadlines = []time.Duration{n.Terms.Deadline}
 	text := "adopting the drain that is under way, on its own terms"
 	if r.Request.Shutdown {
 		text = "adopting the drain that is under way, within the shutdown's timeout"
@@ -57,13 +89,23 @@ func (r *run) takeOrAdopt() {
 		if q.Force || q.NoDeadline || q.Deadline != 0 || q.Message != "" || len(q.Meta) > 0 || (q.IgnoreSystem && !n.Terms.IgnoreSystem) {
 			text += "; the flags that would change it are not applied"
 		}
-		r.Request.IgnoreSystem = n.Terms.IgnoreSystem
+		r.Request.IgnoreSystem = r.theyIgnoreSystem()
 	}
 	r.once(Event{Kind: KindNotice, Code: "adopted", Message: text})
 }
 
+func (r *run) theyIgnoreSystem() bool {
+	if !r.node.Draining {
+		// The terms are gone, but not their effect.
+		return slices.ContainsFunc(r.sorted, func(t *tracked) bool { return t.unmoved() && t.Type == System })
+	}
+	return r.node.Terms.IgnoreSystem
+}
+
 func (r *run) theirDeadline() Instant {
 	switch terms := r.node.Terms; {
+	case !r.node.Draining && r.ForceAt == Never && !r.Request.Shutdown:
+		return r.now
 	case !r.node.Draining:
 		return r.ForceAt
 	case terms.Deadline == 0:
@@ -79,8 +121,7 @@ func (r *run) theirDeadline() Instant {
 func (r *run) needsOrder(tiers []tier) bool {
 	working := slices.ContainsFunc(tiers[0].allocs, func(t *tracked) bool { return t.overAt == 0 })
 	switch {
-	case r.Request.Monitor, r.Adopted && !r.Request.Shutdown:
-		r.Begun = true
+	case r.onTheirTerms():
 		return false
 	case r.Begun:
 		return working || r.node.Draining
@@ -96,32 +137,48 @@ func (r *run) needsOrder(tiers []tier) bool {
 // drain has ended.
 func (r *run) steerNode() bool {
 	n := r.node
-	if !r.Begun && !r.busy(orderKey) {
-		if r.Sent && n.Mark == r.ID {
-			// The request arrived, and its answer was lost.
-			r.Begun, r.Reorder = true, false
-		} else if n.Draining && n.Mark == "" {
-			r.takeOrAdopt()
-			r.Planned = false
-			r.due(r.now + 1)
-			return false
-		}
+	changed := n.Index != r.nodeIndex
+	if changed {
+		r.nodeIndex, r.nodeChangedAt = n.Index, r.now
 	}
-	if r.Begun && !r.busy(orderKey) && !r.busy(endKey) && r.readSince(r.orderedAt) {
-		if !n.Draining && (n.Eligible || (n.Cancelled && !r.Closing)) {
-			if !r.Request.Shutdown {
-				r.conclude(OutcomeCancelled, cancelReason(n))
-				return true
-			}
-			r.redrain()
-		} else if !r.Reorder {
-			r.followChanges()
-		}
+	if r.Begun && n.Draining {
+		r.followTerms(changed)
+	}
+	// Only a view from after the last request shows what came of it.
+	if r.busy(orderKey) || r.busy(endKey) || !r.readSince(r.orderedAt) {
+		return false
+	}
+	switch {
+	case r.Begun:
+	case r.Sent && r.bearsOurMark() && !(r.Request.Shutdown && r.calledOff()):
+		// The request arrived, and its answer was lost.
+		r.Begun, r.Reorder = true, r.ordered != r.wants()
+		r.due(r.now + 1)
+	case n.Draining && n.Mark == "":
+		r.takeOrAdopt()
+		r.Planned = false
+		r.due(r.now + 1)
+		return false
+	}
+	switch {
+	case !r.Begun:
+	case !r.calledOff():
+		r.followOwner()
+	case r.Request.Shutdown:
+		r.redrain()
+	default:
+		r.conclude(OutcomeCancelled, cancelReason(n))
+		return true
 	}
 	if r.Reorder && r.ready(orderKey, 0) && r.recent() {
 		r.order(r.deadlineForNomad())
 	}
 	return false
+}
+
+// bearsOurMark allows for drain_on_shutdown, which overwrites the metadata.
+func (r *run) bearsOurMark() bool {
+	return r.node.Mark == r.ID || (r.Request.Shutdown && r.node.ExitDrain && (r.Begun || r.node.Draining))
 }
 
 func cancelReason(n Node) string {
@@ -139,36 +196,51 @@ func (r *run) redrain() {
 	r.Begun, r.Sent, r.Closing, r.Reorder = false, false, false, true
 }
 
-// followChanges notices that someone else has taken the drain over or changed its terms.
-func (r *run) followChanges() {
+// followOwner notices, in a current view, that someone else has taken the drain
+// over, and that Nomad has nothing left to be told.
+func (r *run) followOwner() {
 	n := r.node
-	if r.Owned && n.Mark != r.ID && !(r.Request.Shutdown && n.ExitDrain) {
+	if r.Owned && !r.bearsOurMark() {
 		r.Owned = false
 		r.once(Event{Kind: KindNotice, Code: "taken_over", Message: "someone else's drain has replaced this one; following it"})
 	}
-	if !n.Draining {
+	if !n.Draining && r.Reorder {
+		r.Reorder = slices.ContainsFunc(r.sorted, func(t *tracked) bool {
+			return (t.unmoved() || t.hidden()) && !r.ignores(t) && (t.stage() == Workloads || r.Widened)
+		})
+	}
+	if n.Draining && !r.Reorder && len(r.KnownDeadlines) > 1 {
+		r.KnownDeadlines = []time.Duration{n.Terms.Deadline}
+	}
+}
+
+// followTerms notices that someone else has changed the terms of Nomad's drain.
+func (r *run) followTerms(nodeChanged bool) {
+	terms := r.node.Terms
+	if r.onTheirTerms() && r.said[topic{kind: KindNotice, code: "adopted"}] && r.Request.IgnoreSystem != terms.IgnoreSystem {
+		r.Request.IgnoreSystem = terms.IgnoreSystem
+		r.due(r.now + 1)
+	}
+	// The same deadline, sent again, starts afresh.
+	restarted := nodeChanged && r.onTheirTerms() && terms.Deadline > 0 && !r.nudged &&
+		r.nodeRead.gotAt.Add(min(terms.Deadline, terms.Left)) > r.ForceAt.Add(nomadForcesWithin)
+	if (r.Request.Shutdown && r.node.ExitDrain) || (slices.Contains(r.KnownDeadlines, terms.Deadline) && !restarted) {
 		return
 	}
-	if r.termsKnown && n.Terms.Deadline != r.terms && !n.ExitDrain {
-		r.Adopted = true
-		if theirs := r.theirDeadline(); !r.Request.Shutdown {
-			r.ForceAt = theirs
-			r.EndsAt = budget{forceAt: theirs, endsAt: r.EndsAt, need: timeFor(tiersOf(r.sorted, r.Request.IgnoreSystem))}.fit(r.Request).endsAt
-		} else {
-			r.ForceAt, r.Reorder = min(r.ForceAt, theirs), theirs > r.ForceAt
-		}
-		r.emit(Event{Kind: KindNotice, Code: "terms_changed", Message: "someone changed the drain; its deadline is " + r.offset(r.ForceAt)})
+	r.Adopted, r.KnownDeadlines = true, []time.Duration{terms.Deadline}
+	if theirs := r.theirDeadline(); r.Request.Shutdown {
+		r.ForceAt, r.Reorder = min(r.ForceAt, theirs), theirs > r.ForceAt
+	} else {
+		r.ForceAt, r.Reorder = theirs, false
+		r.EndsAt = budget{forceAt: theirs, endsAt: r.EndsAt, need: timeFor(tiersOf(r.sorted, r.Request.IgnoreSystem))}.fit(r.Request).endsAt
 	}
-	r.terms, r.termsKnown = n.Terms.Deadline, true
+	r.emit(Event{Kind: KindNotice, Code: "terms_changed", Message: "someone changed the drain; its deadline is " + r.offset(r.ForceAt)})
 }
 
 func (r *run) deadlineForNomad() time.Duration {
 	at := r.ForceAt
 	if at == Never {
 		return 0
-	}
-	if r.Adopted && !r.Request.Shutdown && r.node.Draining && r.node.Terms.Deadline > 0 {
-		at = r.nodeRead.gotAt.Add(r.node.Terms.Left)
 	}
 	if r.rerunsBatch() && slices.ContainsFunc(r.sorted, func(t *tracked) bool { return t.listed && t.batch() && t.wanted() }) {
 		at = max(at, r.now).Add(batchLead)
@@ -183,17 +255,30 @@ func (r *run) rerunsBatch() bool { return r.Request.Shutdown && r.settings.Rerun
 
 func (r *run) order(deadline time.Duration) {
 	order := Order{Deadline: deadline, IgnoreSystem: !r.Widened}
-	if r.Adopted && !r.Request.Shutdown && r.node.Draining {
+	if r.onTheirTerms() && r.node.Draining {
 		order.IgnoreSystem = r.node.Terms.IgnoreSystem
 	}
 	if r.Owned {
 		order.Mark, order.Message, order.Meta = r.ID, r.Request.Message, r.Request.Meta
 	}
 	r.once(Event{Kind: KindStage, Stage: Workloads, Message: "stage: workloads"})
-	r.Sent, r.Reorder, r.termsKnown = true, false, false
+	if !r.Begun {
+		r.WasEligible = r.countsAsEligible()
+	}
+	// Reorder stays set until the answer, so that a crash leads to the same request.
+	r.Sent, r.ordered = true, r.wants()
+	r.expectDeadline(deadline)
 	r.issue(orderKey, Action{Order: order})
-	// Until it is answered, a crash must lead to the same request.
-	r.Reorder = !r.Begun
+}
+
+// expectDeadline keeps the deadline in view and the last few that were sent.
+func (r *run) expectDeadline(deadline time.Duration) {
+	const kept = 4
+	known := slices.Clone(r.KnownDeadlines[max(0, len(r.KnownDeadlines)-kept):])
+	if r.node.Draining && !slices.Contains(known, r.node.Terms.Deadline) {
+		known = append(known, r.node.Terms.Deadline)
+	}
+	r.KnownDeadlines = append(known, deadline)
 }
 
 func (r *run) finishOrder(result Result) {
@@ -202,14 +287,9 @@ func (r *run) finishOrder(result Result) {
 		return
 	}
 	if result.Err == nil {
-		if !r.Begun {
-			r.Begun, r.Reorder = true, false
-		}
-		r.terms, r.termsKnown = result.Action.Order.Deadline, true
+		r.Begun, r.Reorder = true, !r.onTheirTerms() && r.ordered != r.wants()
 		return
 	}
-	// A renewal of an empty node's drain is not repeated: the drain is ended instead.
-	r.Reorder = r.Reorder || !r.nudged
 	refused := errors.Is(result.Err, ErrRefused)
 	if refused && !r.Begun && !r.Request.Shutdown && r.calls[orderKey].failures == 1 && !r.said[topic{kind: KindWarning, code: "order_failed"}] {
 		r.Sent, r.Owned = false, false
@@ -235,6 +315,7 @@ func (r *run) closeNomadDrain() {
 				r.stall(nil, "open_on_empty", "Nomad's drain is still open although nothing is left to drain")
 				r.cure(nil, "renew", "renewing the drain, so that Nomad looks at the node again")
 			}
+			// It is not repeated if it fails: the drain is ended instead.
 			r.nudged = true
 			r.order(min(max(r.ForceAt.Sub(r.now), shortestRenewal), endlessRenewal))
 		}

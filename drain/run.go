@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"time"
@@ -37,10 +38,7 @@ func (m *Machine) Begin(now Instant, id string, request Request) {
 		return
 	}
 	request.ResumeAfterBoot = request.ResumeAfterBoot || request.Shutdown
-	state := State{ID: id, Request: request, Started: now, From: now, Stage: Workloads, ForceAt: Never, EndsAt: Never}
-	if request.Timeout > 0 {
-		state.EndsAt = now.Add(request.Timeout)
-	}
+	state := State{ID: id, Request: request, Started: now, From: now, Stage: Workloads, ForceAt: Never, EndsAt: m.provisionalEnd(request)}
 	m.Restore(now, state, nil)
 	m.run.saved = State{}
 	text := "draining on request"
@@ -50,15 +48,25 @@ func (m *Machine) Begin(now Instant, id string, request Request) {
 	m.emit(Event{Kind: KindStarted, Message: text})
 }
 
+// provisionalEnd bounds a drain whose plan waits for the servers.
+func (m *Machine) provisionalEnd(request Request) Instant {
+	return planBudget(m.now, request, tiersOf(m.sorted, request.IgnoreSystem)).endsAt
+}
+
 // Restore takes up a drain of this boot from the journal, with its events so far.
 func (m *Machine) Restore(now Instant, state State, past []Event) {
-	m.now, m.askFrom = now, now
+	m.now = now
+	if state.Verdict != nil {
+		m.last = &state
+		return
+	}
+	m.askFrom = now
 	m.run = &run{
 		Machine: m, State: state, saved: state, resumedAt: now,
 		said: map[topic]bool{}, involved: map[string]bool{}, finished: map[string]bool{},
 		groups: map[groupKey]*groupState{}, silent: map[string]bool{},
 	}
-	m.run.orderedAt = now
+	m.run.orderedAt, m.run.ordered = now, m.run.wants()
 	for _, event := range past {
 		m.run.note(event)
 	}
@@ -101,13 +109,12 @@ func (r *run) join(request Request) {
 		if request.Shutdown {
 			merged.Message, merged.Meta = old.Message, old.Meta
 		}
-		r.From, r.Planned = r.now, false
-		if request.Timeout > 0 {
-			r.EndsAt = r.now.Add(request.Timeout)
-		}
+		r.From, r.Planned, r.EndsAt = r.now, false, r.provisionalEnd(request)
 		text := "a new request changed the drain's terms"
 		if request.Shutdown {
 			text = "the host is shutting down; the drain goes on within the shutdown's timeout"
+		} else if r.Adopted {
+			text = "a new request joined; the drain keeps its owner's deadline, and only -timeout is applied"
 		}
 		r.emit(Event{Kind: KindNotice, Code: "joined", Message: text})
 	}
@@ -118,6 +125,7 @@ func (r *run) join(request Request) {
 	if request.IgnoreSystem && !merged.IgnoreSystem {
 		r.emit(Event{Kind: KindWarning, Code: "flags_unused", Message: "-ignore-system is not applied: the drain under way includes system jobs"})
 	}
+	merged.Monitor = false
 	r.Request = merged
 	r.confirmedAt, r.verifyFrom = 0, 0
 }
@@ -138,7 +146,13 @@ func (r *run) save() {
 
 func (r *run) advance() {
 	r.reportSilence()
-	if r.Planned || r.plan() {
+	if !r.Planned {
+		r.plan()
+	}
+	if r.Verdict != nil {
+		return
+	}
+	if r.Planned {
 		tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
 		if r.steerNode() {
 			return
@@ -154,18 +168,22 @@ func (r *run) advance() {
 	r.letGo()
 }
 
-// plan works out the budget from a recent view, and reports whether it could.
-func (r *run) plan() bool {
-	if !r.recent() {
-		return false
+// plan works out the budget from a recent view, once there is one.
+func (r *run) plan() {
+	if !r.readSince(r.From) || !r.recent() {
+		return
 	}
 	if !r.Sent && !r.Begun {
+		if r.Request.Monitor && !r.drainUnderWay() {
+			r.conclude(OutcomeRefused, "no drain is under way on this node")
+			return
+		}
 		r.takeOrAdopt()
 	}
 	tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
 	b := planBudget(r.From, r.Request, tiers)
 	switch {
-	case r.Adopted && !r.Request.Shutdown:
+	case r.onTheirTerms():
 		b.forceAt = r.theirDeadline()
 		b = b.fit(r.Request)
 	case r.Adopted:
@@ -181,7 +199,6 @@ func (r *run) plan() bool {
 	if warning := b.warning(r.From, r.Request, tiers); warning != "" {
 		r.emit(Event{Kind: KindWarning, Code: "budget", Message: warning})
 	}
-	return true
 }
 
 func (r *run) offset(at Instant) string {
@@ -203,7 +220,7 @@ func (r *run) letGo() {
 	if !r.Request.Shutdown {
 		return
 	}
-	patience := r.settings.ServerPatience
+	patience := max(r.settings.ServerPatience, quietFor)
 	// A read goes out every few seconds, so silence for longer is a failure.
 	silentFrom := max(r.heardAt(), r.From, r.resumedAt)
 	if r.due(silentFrom.Add(patience)) && r.serverTrouble() != "" {
@@ -260,6 +277,13 @@ func (r *run) finish(result Result) {
 	case Inquire:
 		r.finishInquiry(result)
 	case Read, Ask, Clear:
+	}
+}
+
+// finishFailedRead ends at once a drain whose token cannot even read the node.
+func (r *run) finishFailedRead(err error) {
+	if errors.Is(err, ErrRefused) && !r.Sent && !r.Begun && !r.Request.Shutdown {
+		r.conclude(OutcomeRefused, err.Error())
 	}
 }
 

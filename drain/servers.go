@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"errors"
 	"slices"
 	"time"
 )
@@ -14,7 +15,30 @@ const (
 	idleProofEvery = 5 * time.Minute
 )
 
-var readKey = callKey{verb: Read}
+var (
+	readKey = callKey{verb: Read}
+	// A Nomad agent that is exiting answers with success and no data.
+	errEmptyAnswer = errors.New("the answer from Nomad was empty")
+)
+
+func (v View) complete() bool {
+	return v.Node != nil && v.Node.Index != 0 && v.List != nil && v.List.Index != 0
+}
+
+func (m *Machine) takeRead(result Result) {
+	if result.Err != nil {
+		if m.run != nil {
+			m.run.finishFailedRead(result.Err)
+		}
+		return
+	}
+	m.Observe(m.now, result.View)
+	m.readDoneAt = m.now
+	// A proof whose list was overtaken has shown nothing, and is tried again.
+	if result.Action.Prove && (!result.View.List.Whole || m.wholeAt >= result.View.AskedAt) {
+		m.provedAt = result.Action.At
+	}
+}
 
 func (m *Machine) takeList(askedAt Instant, list *List) {
 	listed := make(map[string]bool, len(list.Allocs))
@@ -59,8 +83,9 @@ func (m *Machine) readSince(from Instant) bool {
 }
 
 // recent reports whether the view is fresh enough to act on, and else has it read.
+// The arrival of a blocking query's answer says nothing of its age.
 func (m *Machine) recent() bool {
-	if heard := m.heardAt(); heard != 0 && m.now.Sub(heard) <= recentFor {
+	if at := max(m.readAt(), m.readDoneAt); at != 0 && m.now.Sub(at) <= recentFor {
 		return true
 	}
 	if !m.busy(readKey) {

@@ -54,12 +54,12 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 		case !t.listed:
 		case !t.wanted():
 			r.watchStop(t)
-		case pastDeadline && !t.batch() && (!r.Adopted || r.Request.Shutdown):
+		case pastDeadline && !t.batch() && !r.onTheirTerms():
 			// Nomad would do the same, but a second or more later.
 			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: "the deadline has come; asking Nomad to stop it"})
 		case pastDeadline && t.batch() && r.rerunsBatch():
 			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: "the deadline is near; asking Nomad to stop it, so that it runs again"})
-		case pastDeadline && r.due(max(r.ForceAt, r.orderedAt).Add(nomadForcesWithin)):
+		case pastDeadline && r.due(r.forcedBy()):
 			r.stall(t, "deadline_passed", "the deadline has passed, but the servers still want it here")
 			r.stop(t, Event{Kind: KindCure, Code: "stop", Message: "asking Nomad to stop it"})
 		case t.Marked:
@@ -68,9 +68,19 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 			r.watchBatch(t)
 		}
 	}
-	if !pastDeadline {
+	if !pastDeadline || (r.onTheirTerms() && r.node.Draining) {
 		r.watchPacing(allocs)
 	}
+}
+
+// forcedBy is when Nomad should have acted on its deadline.
+func (r *run) forcedBy() Instant {
+	at := max(r.ForceAt, r.orderedAt)
+	if r.onTheirTerms() && r.node.Draining {
+		// ForceAt came from another host's clock. This bound needs none.
+		at = max(at, r.nodeChangedAt.Add(r.node.Terms.Deadline))
+	}
+	return at.Add(nomadForcesWithin)
 }
 
 func (r *run) stopTier(tier tier) {
@@ -98,6 +108,9 @@ func (r *run) stopTier(tier tier) {
 // while nothing comes of it. The recent view keeps it from stopping a batch
 // allocation that has finished, which would run again.
 func (r *run) stop(t *tracked, event Event) bool {
+	if r.calledOff() || (t.batch() && t.workDone()) {
+		return false
+	}
 	key := stopKey(t)
 	c := r.calls[key]
 	if c != nil && errors.Is(c.err, ErrRefused) && !r.due(c.doneAt.Add(refusalPause)) {
@@ -107,7 +120,7 @@ func (r *run) stop(t *tracked, event Event) bool {
 	if c != nil {
 		tries = c.successes
 	}
-	if !r.ready(key, curePause(tries)) || !r.recent() || r.node.Eligible {
+	if !r.ready(key, curePause(tries)) || !r.recent() {
 		return false
 	}
 	event.Alloc = t.ref()
@@ -130,7 +143,7 @@ func (r *run) finishRequest(result Result) {
 		return
 	}
 	r.once(Event{Kind: KindWarning, Code: string(result.Action.Verb) + "_refused", Alloc: t.ref(), Message: result.Err.Error()})
-	if result.Action.Verb == Stop && t.Type == System && !r.Widened {
+	if result.Action.Verb == Stop && t.Type == System && !r.Widened && (r.Owned || r.Request.Shutdown) {
 		r.Widened, r.Reorder = true, true
 		r.emit(Event{Kind: KindWarning, Code: "unordered",
 			Message: "leaving the system jobs and CSI plugins to Nomad's drain, which stops them all at once"})

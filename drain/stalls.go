@@ -114,7 +114,7 @@ func (r *run) watchPacing(allocs []*tracked) {
 func (r *run) watchGroup(g *groupState, waiting []*tracked) {
 	first := waiting[0]
 	if g.waiting != len(waiting) {
-		g.waiting, g.movedAt, g.freeAt, g.reason = len(waiting), r.now, 0, ""
+		g.waiting, g.movedAt, g.freeAt, g.blockedAt, g.reason = len(waiting), r.now, 0, 0, ""
 	}
 	if wait := r.settings.CapacityWait; wait > 0 && g.blockedAt != 0 && r.due(g.blockedAt.Add(wait)) {
 		for _, t := range waiting {
@@ -124,7 +124,7 @@ func (r *run) watchGroup(g *groupState, waiting []*tracked) {
 	if !r.due(g.movedAt.Add(stallAfter)) {
 		return
 	}
-	pause := min(max(r.now.Sub(g.movedAt)/10, stallAfter/2), slowestInquiry)
+	pause := min(max(g.askedAt.Sub(g.movedAt)/10, stallAfter/2), slowestInquiry)
 	if key := first.groupKey().inquiry(); r.ready(key, pause) {
 		r.issue(key, Action{Alloc: first.Alloc})
 	}
@@ -156,7 +156,10 @@ func (r *run) watchGroup(g *groupState, waiting []*tracked) {
 // Every node takes the same candidates in the order of their IDs, so that two
 // nodes never spend the same turn.
 func (g *groupState) nextInTurn(waiting []*tracked) *tracked {
-	local := func(id string) int { return slices.IndexFunc(waiting, func(t *tracked) bool { return t.ID == id }) }
+	local := make(map[string]*tracked, len(waiting))
+	for _, t := range waiting {
+		local[t.ID] = t
+	}
 	healthy := 0
 	var candidates []string
 	for _, member := range g.Members {
@@ -166,15 +169,15 @@ func (g *groupState) nextInTurn(waiting []*tracked) *tracked {
 		if member.Healthy {
 			healthy++
 		}
-		if member.Draining || local(member.ID) >= 0 {
+		if member.Draining || local[member.ID] != nil {
 			candidates = append(candidates, member.ID)
 		}
 	}
 	slices.Sort(candidates)
 	turns := healthy - (waiting[0].Count - cmp.Or(waiting[0].MaxParallel, 1))
 	for _, id := range candidates[:min(max(turns, 0), len(candidates))] {
-		if i := local(id); i >= 0 {
-			return waiting[i]
+		if t := local[id]; t != nil {
+			return t
 		}
 	}
 	return nil
@@ -182,8 +185,10 @@ func (g *groupState) nextInTurn(waiting []*tracked) *tracked {
 
 func (r *run) cureStandstill(g *groupState, next *tracked) {
 	r.stall(next, "no_progress", fmt.Sprintf("the job's pacing allows it to go, but Nomad has not moved for %s", brief(r.now.Sub(g.movedAt))))
-	if !g.renewed && (r.node.Draining || r.Owned) {
+	// Renewing restarts the deadline, which cannot be done exactly for someone else's.
+	if !g.renewed && !r.onTheirTerms() && (r.node.Draining || r.Owned) {
 		g.renewed, g.movedAt, g.freeAt = true, r.now, 0
+		r.due(r.now.Add(stallAfter))
 		if !r.Reorder && !r.busy(orderKey) {
 			r.cure(next, "renew", "renewing the drain")
 			r.Reorder = true

@@ -87,6 +87,9 @@ type State struct {
 	Begun bool `json:"begun,omitempty"`
 	// Reorder is set while Nomad has yet to be told the current terms.
 	Reorder bool `json:"reorder,omitempty"`
+	// KnownDeadlines are those that the drain in Nomad may have, unless someone
+	// else has changed it: the last one seen, and those sent since.
+	KnownDeadlines []time.Duration `json:"known_deadlines,omitempty"`
 	// Widened is set if Nomad's own drain has to stop the system jobs.
 	Widened bool `json:"widened,omitempty"`
 	// Closing is set if a cancelled drain on the node is no one's change of mind.

@@ -51,7 +51,11 @@ func (a Alloc) tier() int {
 }
 
 // hidden reports whether the list lacks an allocation that may still be wanted.
-func (t *tracked) hidden() bool { return !t.listed && !t.collected && !t.Status.Final() }
+func (t *tracked) hidden() bool { return !t.listed && !t.collected && !t.ended() }
+
+// ended reports whether the client has said that nothing of it runs. One failed
+// task makes the status final while others still do.
+func (a Alloc) ended() bool { return a.Status.Final() && !a.anyTask(TaskRunning) }
 
 func (t *tracked) confirmed() bool {
 	return !slices.ContainsFunc(t.answers[:], func(a Answer) bool { return !a.confirmed() })
@@ -86,10 +90,10 @@ func (m *Machine) over(t *tracked) bool {
 		return true
 	case !t.listed:
 		// The journal may outlast both the servers' record and the client's.
-		return t.Status.Final() || (!t.everListed && !t.Stranger() && m.rollTaken() && !t.onRoll)
+		return t.ended() || (!t.everListed && !t.Stranger() && m.rollTaken() && !t.onRoll)
 	case t.Status.Guessed():
 		return !t.wanted()
-	case !t.Status.Final() || t.anyTask(TaskRunning):
+	case !t.ended():
 		return false
 	}
 	// One failed task makes the status final. A pending one is then either in
@@ -156,7 +160,7 @@ func (m *Machine) concerns(source Source, t *tracked) bool {
 // forget drops allocations of which neither the servers nor the host has a trace.
 func (m *Machine) forget() {
 	m.sorted = slices.DeleteFunc(m.sorted, func(t *tracked) bool {
-		if t.listed || t.onRoll || t.overAt == 0 || !m.goneFromHost(t) {
+		if t.listed || t.onRoll || !m.goneFromHost(t) {
 			return false
 		}
 		delete(m.allocs, t.ID)
@@ -168,14 +172,24 @@ func (m *Machine) forget() {
 }
 
 func (m *Machine) goneFromHost(t *tracked) bool {
-	for _, source := range m.sources {
-		f := t.findings[source.Name]
-		if f != nil && len(f.leftovers) > 0 {
-			return false
-		}
-		if source.Local && !source.Advisory && m.concerns(source, t) && (f == nil || f.doubt != "" || f.askedAt < t.overAt) {
-			return false
-		}
+	from := t.overAt
+	if from == 0 && m.rollTaken() {
+		// The list may never tell of a hidden one, but the client has dropped it.
+		from = t.hiddenAt
 	}
-	return true
+	if from == 0 || !m.rollTriedSince(from) {
+		return false
+	}
+	return !slices.ContainsFunc(m.sources, func(source Source) bool {
+		if source.Advisory || !m.concerns(source, t) {
+			return false
+		}
+		f := t.findings[source.Name]
+		if f != nil && (f.leftSince != 0 || f.doubt != "") {
+			return true
+		}
+		// Only a census asks about an allocation that is not over.
+		asked := m.watches(source) && (t.overAt != 0 || (source.Local && source.Census))
+		return asked && (f == nil || f.askedAt < from)
+	})
 }

@@ -37,13 +37,14 @@ const evidenceLasts = 30 * time.Second
 // verify gives the verdict once everything is confirmed, asked again, and read
 // again, in that order. It reports whether the drain has ended.
 func (r *run) verify(tiers []tier) bool {
-	confirmed := !slices.ContainsFunc(tiers, func(t tier) bool { return !allConfirmed(t.allocs) }) && r.censusTaken()
+	confirmed := r.heardAt() != 0 && !slices.ContainsFunc(tiers, func(t tier) bool { return !allConfirmed(t.allocs) }) && r.censusTaken()
 	since(&r.confirmedAt, confirmed, r.now)
-	if confirmed && r.node.Draining {
+	// Nomad's drain may rightly be waiting for an allocation that the list hides.
+	if confirmed && r.node.Draining && (r.rollTaken() || r.wholeAt >= r.resumedAt) {
 		r.closeNomadDrain()
 	}
-	quiet := confirmed && !r.Reorder && !r.busy(orderKey) && !r.busy(endKey) && !r.node.Draining && !r.node.Eligible
-	if !quiet || (r.verifyFrom != 0 && r.now.Sub(r.verifyFrom) > evidenceLasts) {
+	quiet := confirmed && !r.Reorder && !r.busy(orderKey) && !r.busy(endKey) && !r.node.Draining && !r.calledOff()
+	if !quiet || (r.verifyFrom != 0 && r.due(r.verifyFrom.Add(evidenceLasts))) {
 		r.verifyFrom, r.witnessedAt = 0, 0
 	}
 	if !quiet {
@@ -60,8 +61,17 @@ func (r *run) verify(tiers []tier) bool {
 	if !r.rollTaken() && r.wholeAt < r.witnessedAt {
 		return false
 	}
+	r.warnOfSilentAdvisers()
 	r.conclude(OutcomeClear, "")
 	return true
+}
+
+func (r *run) warnOfSilentAdvisers() {
+	for _, source := range r.sources {
+		if source.Advisory && r.coversAny(source) && r.witnesses[source.Name].triedAt < r.verifyFrom {
+			r.once(Event{Kind: KindWarning, Code: "advisory", Source: source.Name, Message: source.Name + " (advisory): unknown: it did not answer in time"})
+		}
+	}
 }
 
 // censusTaken reports whether the witnesses have looked for unlisted allocations.
@@ -76,7 +86,7 @@ func (r *run) witnessedSince(from Instant) bool {
 		w := r.witnesses[source.Name]
 		// A witness that covers nothing may still find something, but its
 		// silence holds nothing up.
-		looks := source.Local && (source.Census || (source.Advisory && r.coversAny(source)))
+		looks := (source.Local && source.Census) || (source.Advisory && r.coversAny(source))
 		if looks && w.triedAt < from && (source.Roll || !r.due(from.Add(optionalWait))) {
 			return false
 		}
@@ -116,11 +126,7 @@ func (r *run) conclude(outcome Outcome, reason string) {
 
 	m := r.Machine
 	m.run, m.last = nil, r.work.State
-	for key := range m.calls {
-		if key.verb != Read && key.verb != Ask {
-			delete(m.calls, key)
-		}
-	}
+	m.forgetRequests()
 }
 
 func (v *Verdict) summary(took time.Duration) string {

@@ -81,14 +81,14 @@ type reading struct {
 	index          uint64
 }
 
-// accept reports whether an answer is at least as new as the one held. Answers
-// overtake each other, and an index may really go backwards after a garbage
-// collection or a restore. So a lower index counts only if it was asked for
-// after the held answer had arrived.
+// accept reports whether an answer replaces the one held. Answers overtake each
+// other, and an index may really go backwards after a garbage collection or a
+// restore. So a lower index counts only if it was asked for after the held
+// answer had arrived, and a higher one is no fresher than its own question.
 func (r *reading) accept(askedAt, now Instant, index uint64) bool {
-	if index == 0 || (index < r.index && askedAt < r.gotAt) {
+	if index == 0 || (index < r.index && askedAt < r.gotAt) || (index == r.index && askedAt < r.askedAt) {
 		return false
 	}
-	*r = reading{askedAt: max(askedAt, r.askedAt), gotAt: now, index: index}
+	*r = reading{askedAt: askedAt, gotAt: now, index: index}
 	return true
 }

@@ -43,6 +43,11 @@ func (m *Machine) rollTaken() bool {
 	})
 }
 
+// rollTriedSince reports whether each roll has been read, or has failed, since a moment.
+func (m *Machine) rollTriedSince(from Instant) bool {
+	return !slices.ContainsFunc(m.sources, func(s Source) bool { return s.Roll && m.witnesses[s.Name].triedAt < from })
+}
+
 func (m *Machine) rollFailed() bool {
 	return !m.rollTaken() && !slices.ContainsFunc(m.sources, func(s Source) bool {
 		return s.Roll && m.witnesses[s.Name].triedAt == 0
@@ -51,6 +56,10 @@ func (m *Machine) rollFailed() bool {
 
 // active reports whether leftovers are being waited for or cleared.
 func (m *Machine) active() bool { return m.run != nil || m.now < m.tidyUntil }
+
+// watches reports whether a witness is kept asked. An idle node in service
+// costs the servers nothing.
+func (m *Machine) watches(source Source) bool { return source.Local || m.active() || !m.node.Eligible }
 
 func (m *Machine) askWitnesses() {
 	if m.listRead.gotAt == 0 {
@@ -85,8 +94,7 @@ func (m *Machine) askWitnesses() {
 func (m *Machine) question(source Source) (query Query, pause time.Duration, needed bool) {
 	w := m.witnesses[source.Name]
 	renew := w.triedAt < m.askFrom
-	// An idle node in service costs the servers nothing.
-	if !source.Local && !renew && !m.active() && m.node.Eligible {
+	if !renew && !m.watches(source) {
 		return Query{}, 0, false
 	}
 	survey := source.Local && (renew || w.surveyedAt == 0 || m.due(w.surveyedAt.Add(surveyEvery)))
@@ -141,9 +149,9 @@ func (m *Machine) openQuestion(source Source, t *tracked) (time.Duration, bool) 
 	case !m.active():
 		return surveyEvery, true
 	case source.Local && f.doubt == "":
-		return min(max(m.now.Sub(from)/10, quickestPoll), slowestLocalPoll), true
+		return min(max(f.askedAt.Sub(from)/10, quickestPoll), slowestLocalPoll), true
 	}
-	return min(max(m.now.Sub(from)/10, quickestPoll), slowestRemotePoll), true
+	return min(max(f.askedAt.Sub(from)/10, quickestPoll), slowestRemotePoll), true
 }
 
 func (m *Machine) takeFindings(result Result) {
