@@ -1,0 +1,9 @@
+# `make proto` puts both generators on the PATH, at the versions in proto.mk.
+version: v2
+plugins:
+  - local: protoc-gen-go
+    out: .
+    opt: paths=source_relative
+  - local: protoc-gen-go-grpc
+    out: .
+    opt: paths=source_relative
