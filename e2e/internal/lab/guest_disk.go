@@ -96,6 +96,9 @@ func (g *Guest) installSystem() {
 	}
 	if l.opts.Bridge {
 		l.sh("cp", "-r", cniPlugins, g.Path(cniPlugins))
+		// Nomad looks for the bridge module, and a guest has no /sys/module.
+		kernel := strings.TrimSpace(readText("/proc/sys/kernel/osrelease"))
+		g.WriteFile("/lib/modules/"+kernel+"/modules.builtin", "kernel/net/bridge/bridge.ko\n")
 	}
 }
 
