@@ -60,7 +60,8 @@ func remove(target key, read func(registrations) error, del func(*registration) 
 
 // Deregister removes an allocation's services from the local agent, which tells
 // the catalog when it can. It removes all that it sees, and only then fails if
-// the token may not have seen everything.
+// the token may not have seen everything. While its servers hang, rather than
+// refuse, the agent answers no list, so give the context a deadline.
 func (w *Witness) Deregister(ctx context.Context, alloc witness.Alloc) error {
 	l, allocs := w.link, []witness.Alloc{alloc}
 	namespaces := []string{""}

@@ -219,10 +219,13 @@ func (l *link) explain(err error, needs string) error {
 		says := func(phrases ...string) bool {
 			return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(status.Body, p) })
 		}
+		refused := status.Code == http.StatusForbidden || says("Permission denied", "ACL not found")
 		switch {
+		case refused && l.config.Token == "" && l.config.TokenFile == "":
+			return fmt.Errorf("%w: no token is set; give one with %s", errRefused, needs)
 		case says("ACL not found"):
 			return fmt.Errorf("%w: the token is unknown, revoked or expired; give a valid one", errRefused)
-		case status.Code == http.StatusForbidden || says("Permission denied"):
+		case refused:
 			return lacks(needs)
 		case says("HTTP request to an HTTPS server"):
 			return fmt.Errorf("the Consul agent at %s speaks TLS; use an https:// address", l.where())

@@ -1,0 +1,72 @@
+package procs_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/procs"
+	"github.com/drainhold/drainhold/witness"
+)
+
+const allocID = "0f0f0f0f-2222-3333-4444-555555555555"
+
+// host makes a witness over plain directories. Real cgroups are tested in the lab.
+func host(t *testing.T, dirs ...string) *procs.Witness {
+	root := t.TempDir()
+	for _, dir := range dirs {
+		if err := os.MkdirAll(filepath.Join(root, dir), 0o755); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return procs.New(procs.Config{CgroupRoot: root, AllocDir: func() string { return filepath.Join(root, "alloc") }})
+}
+
+func ask(t *testing.T, w *procs.Witness, driver string, status drain.Status) witness.Findings {
+	alloc := witness.Alloc{ID: allocID, Type: drain.Service, Status: status, Tasks: []drain.Task{{Name: "web", Driver: driver}}}
+	found, err := w.List(t.Context(), witness.Query{Allocs: []witness.Alloc{alloc}, Known: map[string]bool{allocID: true}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return found
+}
+
+func TestMissingEvidenceIsANoteOrADoubt(t *testing.T) {
+	const oldV1, newV1, allocDir = "cpuset/nomad/shared", "cpuset/nomad/share", "alloc/" + allocID
+	for name, c := range map[string]struct {
+		dirs        []string
+		driver      string
+		status      drain.Status
+		note, doubt bool
+	}{
+		"named cgroups on v1":      {dirs: []string{newV1, allocDir}, driver: "exec", status: drain.Lost},
+		"named cgroups on v2":      {dirs: []string{"cgroup.controllers", "nomad.slice"}, driver: "java", status: drain.Complete},
+		"v2 without root":          {dirs: []string{"cgroup.controllers"}, driver: "raw_exec", status: drain.Complete, note: true},
+		"old Nomad on v1":          {dirs: []string{oldV1, allocDir}, driver: "exec", status: drain.Complete, note: true},
+		"another driver":           {dirs: []string{newV1}, driver: "podman", status: drain.Complete, note: true},
+		"lost, with its directory": {dirs: []string{oldV1, allocDir}, driver: "exec", status: drain.Lost, doubt: true},
+		"lost, with nothing left":  {dirs: []string{oldV1}, driver: "exec", status: drain.Lost, note: true},
+	} {
+		found := ask(t, host(t, c.dirs...), c.driver, c.status)
+		if strings.Contains(found.Notes[allocID], "Nomad's word") != c.note || (found.Doubts[allocID] != "") != c.doubt {
+			t.Errorf("%s: found %+v", name, found)
+		}
+	}
+}
+
+func TestWhoeverStartedDrainholdIsNoLeftover(t *testing.T) {
+	if os.Getenv("NOMAD_ALLOC_ID") == allocID {
+		if found := ask(t, host(t), "raw_exec", drain.Complete); len(found.Leftovers) > 0 {
+			t.Fatalf("found %+v", found)
+		}
+		return
+	}
+	shell := exec.Command("sh", "-c", `"$0" -test.run="^$1$" | cat`, os.Args[0], t.Name())
+	shell.Env = append(os.Environ(), "NOMAD_ALLOC_ID="+allocID)
+	if out, err := shell.CombinedOutput(); err != nil || !strings.HasPrefix(string(out), "PASS") {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
