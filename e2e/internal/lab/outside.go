@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/drainhold/drainhold/e2e/internal/provision"
 )
 
@@ -78,12 +80,13 @@ func (o *outside) Build(pkg string, binary *[]byte) (err error) {
 		if override := os.Getenv("DRAINHOLD_LAB_BINARY"); override != "" && pkg == drainholdPkg {
 			return os.ReadFile(override)
 		}
-		dir, err := os.MkdirTemp("", "lab-build")
+		// A file in memory leaves nothing to remove after a Ctrl-C.
+		fd, err := unix.MemfdCreate("binary", unix.MFD_CLOEXEC)
 		if err != nil {
 			return nil, err
 		}
-		defer os.RemoveAll(dir)
-		file := filepath.Join(dir, "binary")
+		defer unix.Close(fd)
+		file := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd)
 		if _, err := runInCheckout("env", "CGO_ENABLED=0", "go", "build", "-o", file, "./"+pkg); err != nil {
 			return nil, err
 		}
