@@ -145,5 +145,9 @@ func (b budget) warning(from Instant, request Request, tiers []tier) string {
 // unconfirmed. It is never before the deadline: until then the workloads may
 // rightly be running.
 func (r *run) latestStart(tiers []tier) Instant {
-	return max(r.ForceAt, r.EndsAt.Add(-time.Duration(r.Squeeze*float64(timeFor(tiers)))))
+	deadline := r.ForceAt
+	if r.onTheirTerms() && r.node.Draining {
+		deadline = r.forcedBy()
+	}
+	return max(deadline, r.EndsAt.Add(-time.Duration(r.Squeeze*float64(timeFor(tiers)))))
 }

@@ -34,7 +34,7 @@ func (r *run) involve(t *tracked) bool {
 		text = "must leave (" + string(t.Type) + ", " + string(t.Status) + ")"
 	case t.overAt == 0 && t.hiddenAt != 0 && r.provedAt >= t.hiddenAt && (t.onRoll || r.rollTaken() || r.rollFailed()):
 		text = "is on this host, but not in the servers' list"
-	case t.overAt != 0 && slices.Contains(t.answers[:], Left):
+	case t.overAt != 0 && slices.Contains(t.answers[:], Left) && r.leftSinceEnd(t):
 		text = "has ended, but " + r.waitsFor(t)
 	default:
 		return false
@@ -44,6 +44,11 @@ func (r *run) involve(t *tracked) bool {
 		r.once(Event{Kind: KindNotice, Code: endedEarlier, Alloc: t.ref(), Message: "it ended before this drain"})
 	}
 	return true
+}
+
+// leftSinceEnd reports whether a witness has seen a leftover since the allocation's end.
+func (r *run) leftSinceEnd(t *tracked) bool {
+	return slices.ContainsFunc(r.outstandingOf(t), func(item Outstanding) bool { return item.State == Left })
 }
 
 // endedEarlier marks an allocation whose end is not this drain's doing.

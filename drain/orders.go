@@ -112,6 +112,9 @@ func (r *run) theirDeadline() Instant {
 		return Never
 	case terms.Deadline < 0:
 		return r.now
+	case terms.Left < -clockSkew:
+		// Nomad would have acted long ago, so one of the clocks is wrong.
+		return r.nodeRead.gotAt.Add(terms.Deadline)
 	default:
 		return r.nodeRead.gotAt.Add(min(terms.Deadline, max(0, terms.Left+clockSkew)))
 	}
@@ -150,7 +153,7 @@ func (r *run) steerNode() bool {
 	}
 	switch {
 	case r.Begun:
-	case r.Sent && r.bearsOurMark() && !(r.Request.Shutdown && r.calledOff()):
+	case r.Sent && r.bearsOurMark() && (!r.Request.Shutdown || !r.calledOff()):
 		// The request arrived, and its answer was lost.
 		r.Begun, r.Reorder = true, r.ordered != r.wants()
 		r.due(r.now + 1)
@@ -296,7 +299,11 @@ func (r *run) finishOrder(result Result) {
 		r.conclude(OutcomeRefused, result.Err.Error())
 		return
 	}
-	r.once(Event{Kind: KindWarning, Code: "order_failed", Message: "Nomad did not accept the drain, still trying: " + result.Err.Error()})
+	text := "Nomad did not accept the drain, still trying: "
+	if !r.Reorder {
+		text = "Nomad did not accept the drain's renewal: "
+	}
+	r.once(Event{Kind: KindWarning, Code: "order_failed", Message: text + result.Err.Error()})
 }
 
 // closeNomadDrain gets Nomad's drain flag off a node that is otherwise clear.

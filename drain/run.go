@@ -134,7 +134,7 @@ func (r *run) ignores(t *tracked) bool { return r.Request.IgnoreSystem && t.Type
 
 func (r *run) step() {
 	r.advance()
-	if r.Machine.run == r && !reflect.DeepEqual(r.State, r.saved) {
+	if r.Verdict == nil && !reflect.DeepEqual(r.State, r.saved) {
 		r.save()
 	}
 }
@@ -244,6 +244,9 @@ func (r *run) reportOne(name string, key callKey, trouble string) {
 	c := r.calls[key]
 	if c == nil {
 		return
+	}
+	if c.issuedAt != 0 {
+		r.due(c.issuedAt.Add(quietFor))
 	}
 	waitingSince := c.failingSince
 	if waitingSince == 0 {

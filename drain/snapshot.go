@@ -216,7 +216,7 @@ func (m *Machine) whyNotOver(t *tracked) string {
 		return "its tasks are stopping"
 	case t.Marked:
 		return "it is marked for migration, and the scheduler has yet to stop it"
-	case m.run == nil && !m.node.Draining:
+	case !m.node.Draining && (m.run == nil || !m.run.Begun || m.run.calledOff()):
 		return "it is " + string(t.Status) + ", and no drain is under way"
 	case t.stage() == Plugins:
 		return "a CSI plugin stops once every claim is released"

@@ -64,7 +64,7 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 			r.stop(t, Event{Kind: KindCure, Code: "stop", Message: "asking Nomad to stop it"})
 		case t.Marked:
 			r.cureMarked(t)
-		case t.batch():
+		case t.batch() && !pastDeadline:
 			r.watchBatch(t)
 		}
 	}

@@ -107,7 +107,7 @@ func (m *Machine) question(source Source) (query Query, pause time.Duration, nee
 		}
 		if wait, open := m.openQuestion(source, t); open {
 			pause = min(pause, wait)
-		} else if !survey || !(source.Census || t.overAt != 0) {
+		} else if !survey || (!source.Census && t.overAt == 0) {
 			continue
 		}
 		query.Allocs = append(query.Allocs, t.Alloc)
