@@ -1,0 +1,116 @@
+package allocwatch
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+// Access is what the token may do, by its own policies and roles.
+type Access struct {
+	// Unrestricted is set for a management token, or when ACLs are off.
+	Unrestricted bool
+	// Expires is zero for a token that never does.
+	Expires time.Time
+
+	// namespaces holds the merged capabilities of each namespace rule.
+	namespaces map[string][]string
+}
+
+type wireToken struct {
+	AccessorID, Type string
+	Policies         []string
+	Roles            []struct{ ID string }
+	ExpirationTime   time.Time
+}
+
+type wirePolicy struct {
+	RulesJSON *struct {
+		Namespaces []struct {
+			Name         string
+			Capabilities []string
+		}
+	}
+}
+
+var needOwnToken = need{"read itself and its policies", "a token that Nomad knows"}
+
+// Access reads the token's policies. Any token may read its own.
+func (c *Client) Access(ctx context.Context) (Access, error) {
+	token, _, err := getLocal[wireToken](ctx, c, needOwnToken, "/v1/acl/token/self", api.QueryOptions{})
+	switch {
+	case err != nil && strings.Contains(err.Error(), "ACL support disabled"), err == nil && token.AccessorID == "acls-disabled":
+		return Access{Unrestricted: true}, nil
+	case err != nil:
+		return Access{}, err
+	case token.Type == "":
+		return Access{}, errNoAnswer
+	}
+	access := Access{Unrestricted: token.Type == "management", Expires: token.ExpirationTime, namespaces: map[string][]string{}}
+	if access.Unrestricted {
+		return access, nil
+	}
+	names := token.Policies
+	for _, link := range token.Roles {
+		role, _, err := get[struct{ Policies []struct{ Name string } }](ctx, c, needOwnToken, "/v1/acl/role/"+url.PathEscape(link.ID), api.QueryOptions{})
+		if err != nil {
+			return Access{}, fmt.Errorf("cannot read one of the token's roles: %w", err)
+		}
+		for _, policy := range role.Policies {
+			names = append(names, policy.Name)
+		}
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		policy, _, err := get[wirePolicy](ctx, c, needOwnToken, "/v1/acl/policy/"+url.PathEscape(name), api.QueryOptions{})
+		switch {
+		case notFound(err):
+			// A token may name a policy that was deleted. That grants and denies nothing.
+			continue
+		case err != nil:
+			return Access{}, fmt.Errorf("cannot read the token's policy %q: %w", name, err)
+		case policy.RulesJSON == nil:
+			return Access{}, errNoAnswer
+		}
+		for _, rule := range policy.RulesJSON.Namespaces {
+			access.namespaces[rule.Name] = append(access.namespaces[rule.Name], rule.Capabilities...)
+		}
+	}
+	return access, nil
+}
+
+func grants(capabilities []string, capability string) bool {
+	return slices.Contains(capabilities, capability) && !slices.Contains(capabilities, "deny")
+}
+
+// gap names what keeps the token from reading every namespace. Nomad applies
+// only the closest rule, so each rule has to grant it, not just "*".
+func (a Access) gap() string {
+	if a.Unrestricted {
+		return ""
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.namespaces)) {
+		if !grants(a.namespaces[name], "read-job") {
+			return fmt.Sprintf("the token lacks read-job in namespace %q; grant it there", name)
+		}
+	}
+	if a.namespaces["*"] == nil {
+		return `the token lacks read-job in some namespaces; grant it in namespace "*"`
+	}
+	return ""
+}
+
+// namespaceGap is empty only if the token provably reads every namespace.
+func (c *Client) namespaceGap(ctx context.Context) string {
+	access, err := c.Access(ctx)
+	if err != nil {
+		return "it is not known whether the token has read-job in every namespace: " + err.Error()
+	}
+	return access.gap()
+}

@@ -1,0 +1,213 @@
+package allocwatch
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+// defaultMaxKillTimeout is Nomad's.
+const defaultMaxKillTimeout = 30 * time.Second
+
+// Host is what the local Nomad client says of itself. It holds no secret.
+type Host struct {
+	NodeID  string `json:"node_id"`
+	Version string `json:"version"`
+	// Pool is the node pool, empty before Nomad 1.6.
+	Pool string `json:"pool,omitempty"`
+	// AllocDir is empty for an agent in dev mode.
+	AllocDir       string        `json:"alloc_dir,omitempty"`
+	CgroupParent   string        `json:"cgroup_parent,omitempty"`
+	MaxKillTimeout time.Duration `json:"max_kill_timeout"`
+	// DockerEndpoint is empty if Nomad's driver uses its default.
+	DockerEndpoint string `json:"docker_endpoint,omitempty"`
+	// KeepsContainers is set if the driver's gc.container is off.
+	KeepsContainers bool   `json:"keeps_containers,omitempty"`
+	ConsulAddress   string `json:"consul_address,omitempty"`
+	DrainOnShutdown bool   `json:"drain_on_shutdown,omitempty"`
+}
+
+// AtLeast reports whether the client's version is major.minor or later. A
+// version that cannot be read counts as new.
+func (h Host) AtLeast(major, minor int) bool {
+	parts := strings.Split(strings.TrimPrefix(h.Version, "v"), ".")
+	if len(parts) < 2 {
+		return true
+	}
+	gotMajor, errMajor := strconv.Atoi(parts[0])
+	gotMinor, errMinor := strconv.Atoi(parts[1])
+	return errMajor != nil || errMinor != nil || gotMajor > major || (gotMajor == major && gotMinor >= minor)
+}
+
+type wireSelf struct {
+	Config struct {
+		DataDir string
+		DevMode bool
+		Version struct{ Version string }
+		Client  struct {
+			AllocDir, StateDir, CgroupParent, MaxKillTimeout, NodePool string
+			Drain                                                      *struct{}
+			Options                                                    map[string]string
+		}
+		Consul  *struct{ Addr string }
+		Consuls []struct{ Addr string }
+		Plugins []struct {
+			Name   string
+			Config json.RawMessage
+		}
+	}
+	Stats map[string]map[string]string
+}
+
+// Identify finds the local node, and makes sure that the agent is a client on
+// this very host. It needs no server unless the client's files are unreadable.
+func (c *Client) Identify(ctx context.Context) (Host, error) {
+	if err := c.checkAddressIsLocal(ctx); err != nil {
+		return Host{}, err
+	}
+	self, _, err := getLocal[wireSelf](ctx, c, need{"read the agent's settings", "agent:read"}, "/v1/agent/self", api.QueryOptions{})
+	switch {
+	case errors.Is(err, drain.ErrRefused) && c.onlyServer(ctx), err == nil && self.Stats["client"] == nil && self.Stats["nomad"] != nil:
+		return Host{}, explainf(ErrWrongAgent, "the Nomad agent at %s is only a server and has no node to drain; point NOMAD_ADDR at this host's client", c.config.Address)
+	case notFound(err), err == nil && self.Stats["client"]["node_id"] == "":
+		return Host{}, explainf(err, "what answers at %s is not a Nomad client; point NOMAD_ADDR at this host's client", c.config.Address)
+	case err != nil:
+		return Host{}, err
+	}
+
+	config := self.Config
+	host := Host{
+		NodeID: self.Stats["client"]["node_id"], Version: config.Version.Version, Pool: config.Client.NodePool,
+		CgroupParent: config.Client.CgroupParent, MaxKillTimeout: defaultMaxKillTimeout,
+		DrainOnShutdown: config.Client.Drain != nil,
+		DockerEndpoint:  config.Client.Options["docker.endpoint"],
+		KeepsContainers: config.Client.Options["docker.cleanup.container"] == "false",
+	}
+	if limit, err := time.ParseDuration(config.Client.MaxKillTimeout); err == nil && limit > 0 {
+		host.MaxKillTimeout = limit
+	}
+	if config.Consul != nil {
+		host.ConsulAddress = config.Consul.Addr
+	} else if len(config.Consuls) > 0 {
+		host.ConsulAddress = config.Consuls[0].Addr
+	}
+	for _, plugin := range config.Plugins {
+		if plugin.Name == "docker" {
+			host.readDockerConfig(plugin.Config)
+		}
+	}
+
+	stateDir := config.Client.StateDir
+	host.AllocDir = config.Client.AllocDir
+	if dataDir := cmp.Or(c.config.DataDir, config.DataDir); dataDir != "" {
+		stateDir = cmp.Or(stateDir, filepath.Join(dataDir, "client"))
+		host.AllocDir = cmp.Or(host.AllocDir, filepath.Join(dataDir, "alloc"))
+	}
+	if config.DevMode {
+		stateDir = ""
+	}
+	return host, c.checkSameHost(ctx, host, stateDir)
+}
+
+// readDockerConfig takes the driver's settings. HCL gives a block as a list,
+// and JSON may give it as an object.
+func (h *Host) readDockerConfig(raw json.RawMessage) {
+	type gc struct{ Container *bool }
+	var config struct {
+		Endpoint string
+		GC       json.RawMessage
+	}
+	if json.Unmarshal(raw, &config) != nil {
+		return
+	}
+	h.DockerEndpoint = cmp.Or(config.Endpoint, h.DockerEndpoint)
+	var blocks []gc
+	if json.Unmarshal(config.GC, &blocks) != nil {
+		blocks = make([]gc, 1)
+		_ = json.Unmarshal(config.GC, &blocks[0])
+	}
+	for _, block := range blocks {
+		if block.Container != nil {
+			h.KeepsContainers = !*block.Container
+		}
+	}
+}
+
+// onlyServer asks the one endpoint that needs no token.
+func (c *Client) onlyServer(ctx context.Context) bool {
+	health, _, err := getLocal[struct{ Client, Server *struct{} }](ctx, c, need{}, "/v1/agent/health", api.QueryOptions{})
+	return err == nil && health.Client == nil && health.Server != nil
+}
+
+func (c *Client) elsewhere(why string) error {
+	return explainf(ErrWrongAgent, "the Nomad agent at %s is on another host (%s), and drainhold can confirm only this one; "+
+		"run it there, or point NOMAD_ADDR at this host's client", c.config.Address, why)
+}
+
+// checkAddressIsLocal keeps the token from being sent to another host at all.
+func (c *Client) checkAddressIsLocal(ctx context.Context) error {
+	address, err := url.Parse(c.config.Address)
+	if err != nil {
+		return explainf(ErrWrongAgent, "the Nomad address is not a URL; set NOMAD_ADDR like http://127.0.0.1:4646")
+	}
+	if address.Scheme == "unix" {
+		return nil
+	}
+	targets, err := net.DefaultResolver.LookupNetIP(ctx, "ip", address.Hostname())
+	if err != nil {
+		return explainf(err, "cannot resolve Nomad's address (%v); check NOMAD_ADDR", err)
+	}
+	own, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil //nolint:nilerr // The client's ID is checked either way.
+	}
+	for _, target := range targets {
+		target = target.Unmap().WithZone("")
+		if target.IsLoopback() || target.IsUnspecified() || slices.ContainsFunc(own, func(a net.Addr) bool {
+			prefix, err := netip.ParsePrefix(a.String())
+			return err == nil && prefix.Addr().Unmap() == target
+		}) {
+			return nil
+		}
+	}
+	return c.elsewhere(address.Hostname() + " is no address of this host")
+}
+
+// checkSameHost sees through a tunnel or a proxy on a local address.
+func (c *Client) checkSameHost(ctx context.Context, host Host, stateDir string) error {
+	if stateDir != "" {
+		path := filepath.Join(stateDir, "client-id")
+		id, err := os.ReadFile(path)
+		switch {
+		case err == nil && strings.EqualFold(strings.TrimSpace(string(id)), host.NodeID):
+			return nil
+		case err == nil:
+			return c.elsewhere(path + " names another node")
+		case errors.Is(err, fs.ErrNotExist):
+			return c.elsewhere(path + " does not exist here; if Nomad runs in a container on this host, set nomad.data_dir")
+		}
+	}
+	node, _, err := c.On(host).readNode(ctx, api.QueryOptions{})
+	if err != nil {
+		return err
+	}
+	if name, err := os.Hostname(); err == nil && node.Attributes.Hostname != name {
+		return c.elsewhere("its host name is " + node.Attributes.Hostname)
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package allocwatch
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+const (
+	// markKey holds the drain's ID in Nomad's drain metadata.
+	markKey = "drainhold"
+	// exitMessage is what drain_on_shutdown puts there.
+	exitMessage = "shutting down"
+)
+
+// Node is the local node.
+type Node struct {
+	client *Client
+	host   Host
+	facts  atomic.Pointer[Facts]
+}
+
+// Facts are what the node's fingerprint says.
+type Facts struct {
+	// Drivers are the task drivers that are detected and healthy.
+	Drivers []string
+	Consul  bool
+}
+
+// On returns the node of a host that Identify found, now or earlier.
+func (c *Client) On(host Host) *Node { return &Node{client: c, host: host} }
+
+// Facts returns those of the latest read.
+func (n *Node) Facts() Facts {
+	if facts := n.facts.Load(); facts != nil {
+		return *facts
+	}
+	return Facts{}
+}
+
+type wireNode struct {
+	ID, Name, Status, SchedulingEligibility string
+	ModifyIndex                             uint64
+	DrainStrategy                           *struct {
+		Deadline         time.Duration
+		IgnoreSystemJobs bool
+		ForceDeadline    time.Time
+	}
+	LastDrain *struct {
+		Status    string
+		StartedAt time.Time
+		Meta      map[string]string
+	}
+	Drivers    map[string]struct{ Detected, Healthy bool }
+	Attributes struct {
+		Hostname string `json:"unique.hostname"`
+		Consul   string `json:"consul.version"`
+	}
+}
+
+func (n *Node) path(tail string) string { return "/v1/node/" + n.host.NodeID + tail }
+
+func (n *Node) readNode(ctx context.Context, options api.QueryOptions) (wireNode, uint64, error) {
+	node, index, err := get[wireNode](ctx, n.client, need{"read the node", "node:read"}, n.path(""), options)
+	switch {
+	case notFound(err):
+		err = explainf(err, "Nomad's servers do not know node %s; check that its client has registered", drain.ShortID(n.host.NodeID))
+	case err == nil && (node.ID != n.host.NodeID || node.SchedulingEligibility == ""):
+		err = errNoAnswer
+	}
+	return node, index, err
+}
+
+// ReadNode reads the node from the leader.
+func (n *Node) ReadNode(ctx context.Context) (drain.Node, error) {
+	node, _, err := n.queryNode(ctx, api.QueryOptions{})
+	return node, err
+}
+
+func (n *Node) queryNode(ctx context.Context, options api.QueryOptions) (drain.Node, uint64, error) {
+	wire, index, err := n.readNode(ctx, options)
+	if err != nil {
+		return drain.Node{}, 0, err
+	}
+	node := drain.Node{
+		ID: wire.ID, Name: wire.Name, Index: index,
+		Ready:    wire.Status == api.NodeStatusReady,
+		Eligible: wire.SchedulingEligibility != api.NodeSchedulingIneligible,
+		Draining: wire.DrainStrategy != nil,
+	}
+	if s := wire.DrainStrategy; s != nil {
+		node.Terms = drain.Terms{Deadline: s.Deadline, IgnoreSystem: s.IgnoreSystemJobs}
+		if s.Deadline > 0 {
+			node.Terms.Left = time.Until(s.ForceDeadline)
+		}
+	}
+	if last := wire.LastDrain; last != nil {
+		node.Mark, node.DrainStarted = last.Meta[markKey], last.StartedAt.Unix()
+		node.Cancelled = last.Status == string(api.DrainStatusCanceled)
+		node.ExitDrain = node.Mark == "" && last.Meta["message"] == exitMessage
+	}
+	facts := Facts{Consul: wire.Attributes.Consul != ""}
+	for _, name := range slices.Sorted(maps.Keys(wire.Drivers)) {
+		if driver := wire.Drivers[name]; driver.Detected && driver.Healthy {
+			facts.Drivers = append(facts.Drivers, name)
+		} else if driver.Detected {
+			node.UnhealthyDrivers = append(node.UnhealthyDrivers, name)
+		}
+	}
+	n.facts.Store(&facts)
+	return node, index, nil
+}
+
+var needDrain = need{"drain the node", "node:write"}
+
+// StartDrain starts Nomad's drain, or changes the one under way.
+func (n *Node) StartDrain(ctx context.Context, order drain.Order) error {
+	request := api.NodeUpdateDrainRequest{
+		NodeID:    n.host.NodeID,
+		DrainSpec: &api.DrainSpec{Deadline: order.Deadline, IgnoreSystemJobs: order.IgnoreSystem},
+	}
+	if order.Mark != "" {
+		request.Meta = map[string]string{}
+		maps.Copy(request.Meta, order.Meta)
+		request.Meta[markKey] = order.Mark
+		if order.Message != "" {
+			request.Meta["message"] = order.Message
+		}
+	}
+	return put(ctx, n.client, needDrain, n.path("/drain"), "", request)
+}
+
+// EndDrain cancels Nomad's drain, if there is one, and makes the node eligible
+// if asked. Metadata, if given, replaces the drain's.
+func (n *Node) EndDrain(ctx context.Context, eligible bool, meta map[string]string) error {
+	request := api.NodeUpdateDrainRequest{NodeID: n.host.NodeID, MarkEligible: eligible, Meta: meta}
+	return put(ctx, n.client, need{"end the node's drain", "node:write"}, n.path("/drain"), "", request)
+}
+
+// MakeEligible puts a node that is not draining back into service. Nomad refuses
+// it during a drain, so it cannot undo one that someone has just started.
+func (n *Node) MakeEligible(ctx context.Context) error {
+	request := api.NodeUpdateEligibilityRequest{NodeID: n.host.NodeID, Eligibility: api.NodeSchedulingEligible}
+	return put(ctx, n.client, need{"make the node eligible", "node:write"}, n.path("/eligibility"), "", request)
+}
+
+// SetMeta sets dynamic node metadata. The client passes it on within about 10 s.
+func (n *Node) SetMeta(ctx context.Context, values map[string]string) error {
+	if !n.host.AtLeast(1, 5) {
+		return fmt.Errorf("dynamic node metadata needs Nomad 1.5, and this client is %s: %w", n.host.Version, ErrUnsupported)
+	}
+	meta := make(map[string]*string, len(values))
+	for key, value := range values {
+		meta[key] = &value
+	}
+	return n.client.do(ctx, need{"set node metadata", "node:write"}, func(client *api.Client, token string) error {
+		options := &api.QueryOptions{AuthToken: token}
+		reply, err := client.Nodes().Meta().Apply(&api.NodeMetaApplyRequest{Meta: meta}, options.WithContext(ctx))
+		if err == nil && len(reply.Meta) == 0 {
+			return errNoAnswer
+		}
+		return err
+	})
+}

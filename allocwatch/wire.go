@@ -1,0 +1,219 @@
+package allocwatch
+
+import (
+	"cmp"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+// Nomad sends each allocation with its whole job. These types name the few
+// fields that are needed, so that the rest, secrets included, is never decoded.
+
+type wireAlloc struct {
+	ID, Namespace, Name, NodeID, JobID, TaskGroup string
+	DesiredStatus, ClientStatus, NextAllocation   string
+	ModifyIndex                                   uint64
+	DesiredTransition                             struct{ Migrate bool }
+	DeploymentStatus                              struct {
+		Canary  bool
+		Healthy *bool
+	}
+	TaskStates         map[string]wireTaskState
+	NetworkStatus      struct{ Address string }
+	AllocatedResources struct {
+		Shared struct {
+			Ports []struct {
+				Value, To int
+				HostIP    string
+			}
+		}
+		Tasks map[string]struct {
+			Networks []struct {
+				IP                          string
+				ReservedPorts, DynamicPorts []struct{ Value int }
+			}
+		}
+	}
+	Job wireJob
+}
+
+type wireJob struct {
+	Type            string
+	Priority        int
+	Stop            bool
+	ConsulNamespace string
+	TaskGroups      []wireGroup
+}
+
+type wireGroup struct {
+	Name          string
+	Count         int
+	ShutdownDelay time.Duration
+	Migrate       struct {
+		MaxParallel    int
+		MinHealthyTime time.Duration
+	}
+	EphemeralDisk struct{ Migrate bool }
+	Consul        struct{ Namespace string }
+	Services      []wireService
+	Volumes       map[string]struct {
+		Type, Source string
+		PerAlloc     bool
+	}
+	Tasks []wireTask
+}
+
+type wireService struct{ Provider string }
+
+type wireTask struct {
+	Name, Driver, KillSignal   string
+	Leader                     bool
+	KillTimeout, ShutdownDelay time.Duration
+	Lifecycle                  struct {
+		Hook    string
+		Sidecar bool
+	}
+	Consul          struct{ Namespace string }
+	Services        []wireService
+	CSIPluginConfig *struct{}
+}
+
+type wireTaskState struct {
+	State     string
+	StartedAt time.Time
+	Events    []struct {
+		Type             string
+		ExitCode, Signal int
+		Details          struct {
+			OOMKilled string `json:"oom_killed"`
+		}
+	}
+}
+
+func (w *wireAlloc) live() bool {
+	status := drain.Status(w.ClientStatus)
+	return w.DesiredStatus == api.AllocDesiredStatusRun && !status.Final() && !status.Guessed()
+}
+
+func (w *wireAlloc) healthy() bool {
+	return w.DeploymentStatus.Healthy != nil && *w.DeploymentStatus.Healthy
+}
+
+func (w *wireAlloc) reduce(maxKillTimeout time.Duration) drain.Alloc {
+	alloc := drain.Alloc{
+		ID: w.ID, Namespace: w.Namespace, Job: w.JobID, Group: w.TaskGroup,
+		Type: drain.JobType(w.Job.Type), Priority: w.Job.Priority,
+		Index: w.ModifyIndex, Status: drain.Status(w.ClientStatus),
+		Unwanted: w.DesiredStatus == api.AllocDesiredStatusStop || w.DesiredStatus == api.AllocDesiredStatusEvict,
+		Marked:   w.DesiredTransition.Migrate, Next: w.NextAllocation, Canary: w.DeploymentStatus.Canary,
+		Addresses: w.addresses(),
+	}
+	for _, group := range w.Job.TaskGroups {
+		if slices.ContainsFunc(group.Tasks, func(t wireTask) bool { return t.CSIPluginConfig != nil }) {
+			alloc.Plugin = true
+		}
+		if group.Name == w.TaskGroup {
+			w.reduceGroup(&alloc, group, maxKillTimeout)
+		}
+	}
+	return alloc
+}
+
+func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTimeout time.Duration) {
+	alloc.Count, alloc.ShutdownDelay = group.Count, group.ShutdownDelay
+	alloc.MaxParallel, alloc.MinHealthy = group.Migrate.MaxParallel, group.Migrate.MinHealthyTime
+	alloc.MigratesDisk = group.EphemeralDisk.Migrate
+	groupNamespace := cmp.Or(group.Consul.Namespace, w.Job.ConsulNamespace)
+	noteServices(alloc, group.Services, groupNamespace)
+	for _, volume := range group.Volumes {
+		if volume.Type != "csi" {
+			continue
+		}
+		if i := strings.LastIndexByte(w.Name, '['); volume.PerAlloc && i >= 0 {
+			volume.Source += w.Name[i:]
+		}
+		alloc.Volumes = append(alloc.Volumes, volume.Source)
+	}
+	slices.Sort(alloc.Volumes)
+	alloc.Volumes = slices.Compact(alloc.Volumes)
+
+	for _, spec := range group.Tasks {
+		noteServices(alloc, spec.Services, cmp.Or(spec.Consul.Namespace, groupNamespace))
+		state := w.TaskStates[spec.Name]
+		task := drain.Task{
+			Name: spec.Name, Driver: spec.Driver, Leader: spec.Leader, KillSignal: spec.KillSignal,
+			Sidecar: spec.Lifecycle.Sidecar, Poststop: spec.Lifecycle.Hook == api.TaskLifecycleHookPoststop,
+			ShutdownDelay: spec.ShutdownDelay, KillTimeout: min(spec.KillTimeout, maxKillTimeout),
+			State: drain.TaskState(state.State),
+		}
+		task.Signalled, task.Killed = state.ending()
+		alloc.Tasks = append(alloc.Tasks, task)
+	}
+}
+
+func noteServices(alloc *drain.Alloc, services []wireService, consulNamespace string) {
+	for _, service := range services {
+		if service.Provider == "nomad" {
+			alloc.NomadServices = true
+			continue
+		}
+		alloc.ConsulServices = true
+		if consulNamespace != "" && !slices.Contains(alloc.ConsulNamespaces, consulNamespace) {
+			alloc.ConsulNamespaces = append(alloc.ConsulNamespaces, consulNamespace)
+		}
+	}
+}
+
+const (
+	sigkill     = 9
+	sigkillExit = 128 + sigkill
+)
+
+// ending tells how the task's last run ended. Nomad logs "Killing" for tasks
+// that are already dead too, so only one that comes during a run counts.
+func (s wireTaskState) ending() (signalled, killed bool) {
+	running := !s.StartedAt.IsZero()
+	for _, event := range s.Events {
+		switch event.Type {
+		case api.TaskStarted:
+			running, signalled, killed = true, false, false
+		case api.TaskKilling:
+			signalled = signalled || running
+		case api.TaskTerminated:
+			if running && signalled && event.Details.OOMKilled != "true" {
+				killed = event.Signal == sigkill || event.ExitCode == sigkillExit
+			}
+			running = false
+		}
+	}
+	return signalled, killed
+}
+
+func (w *wireAlloc) addresses() []string {
+	var addresses []string
+	add := func(host string, port int) {
+		if host != "" && port > 0 {
+			addresses = append(addresses, net.JoinHostPort(host, strconv.Itoa(port)))
+		}
+	}
+	for _, port := range w.AllocatedResources.Shared.Ports {
+		add(port.HostIP, port.Value)
+		add(w.NetworkStatus.Address, cmp.Or(max(port.To, 0), port.Value))
+	}
+	for _, task := range w.AllocatedResources.Tasks {
+		for _, network := range task.Networks {
+			for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
+				add(network.IP, port.Value)
+			}
+		}
+	}
+	slices.Sort(addresses)
+	return slices.Compact(addresses)
+}

@@ -1,0 +1,225 @@
+// Package dockerstop finds an allocation's task and pause containers, and stops
+// and removes those that Nomad left.
+//
+// It polls, and does not use Docker's event stream, which loses events.
+package dockerstop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	docker "github.com/fsouza/go-dockerclient"
+	"golang.org/x/sys/unix"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+const (
+	// DefaultEndpoint is where Docker listens unless told otherwise.
+	DefaultEndpoint = "unix:///var/run/docker.sock"
+
+	allocLabel  = "com.hashicorp.nomad.alloc_id"
+	pausePrefix = "nomad_init_"
+)
+
+// Config says which daemon to ask, and what is this node's there.
+type Config struct {
+	// Endpoint is DefaultEndpoint if empty.
+	Endpoint string
+	// CertDir, if set, holds ca.pem, cert.pem and key.pem.
+	CertDir string
+	// AllocDir is the Nomad client's allocation directory.
+	AllocDir string
+	// KeepExited is set if Nomad's gc.container is off, so that exited task
+	// containers stay by design.
+	KeepExited bool
+	// InUse reports whether the node has a Docker driver.
+	InUse func() bool
+}
+
+// Docker is one Docker daemon, and the witness of its containers.
+type Docker struct {
+	config Config
+	client *docker.Client
+	// broken is why there is no client.
+	broken error
+}
+
+// New does not contact the daemon. A bad setting is reported by every call.
+func New(config Config) *Docker {
+	config.Endpoint = cmp.Or(config.Endpoint, DefaultEndpoint)
+	d := &Docker{config: config}
+	if config.CertDir == "" {
+		d.client, d.broken = docker.NewClient(config.Endpoint)
+		return d
+	}
+	file := func(name string) string { return filepath.Join(config.CertDir, name) }
+	// Without this file the library would silently skip verification.
+	if _, d.broken = os.Stat(file("ca.pem")); d.broken == nil {
+		d.client, d.broken = docker.NewTLSClient(config.Endpoint, file("cert.pem"), file("key.pem"), file("ca.pem"))
+	}
+	return d
+}
+
+// Container is one of this node's containers.
+type Container struct {
+	ID, Name, AllocID string
+	// Pause is set for the container that holds an allocation's network.
+	Pause bool
+	// Running includes paused and restarting.
+	Running bool
+	state   string
+}
+
+// Task returns the allocation's task that the container runs.
+func (c Container) Task(alloc drain.Alloc) (drain.Task, bool) {
+	i := slices.IndexFunc(alloc.Tasks, func(t drain.Task) bool {
+		return c.Name == strings.ReplaceAll(t.Name, "/", "_")+"-"+alloc.ID
+	})
+	if i < 0 {
+		return drain.Task{}, false
+	}
+	return alloc.Tasks[i], true
+}
+
+// Containers lists this node's containers: those of known allocations, and
+// those of allocations under the client's directory.
+func (d *Docker) Containers(ctx context.Context, known map[string]bool) ([]Container, error) {
+	if d.broken != nil {
+		return nil, d.explain(d.broken)
+	}
+	listed, err := d.client.ListContainers(docker.ListContainersOptions{
+		All: true, Filters: map[string][]string{"label": {allocLabel}}, Context: ctx,
+	})
+	if err != nil {
+		return nil, d.explain(err)
+	}
+	ours := map[string]bool{}
+	for _, c := range listed {
+		if id := c.Labels[allocLabel]; !ours[id] && (known[id] || d.underAllocDir(id, c.Mounts)) {
+			ours[id] = true
+		}
+	}
+	var containers []Container
+	for _, c := range listed {
+		id := c.Labels[allocLabel]
+		if !ours[id] {
+			continue
+		}
+		container := Container{ID: c.ID, Name: drain.ShortID(c.ID), AllocID: id, state: c.State}
+		// A link adds names of the form /other/alias.
+		if i := slices.IndexFunc(c.Names, func(name string) bool { return strings.Count(name, "/") == 1 }); i >= 0 {
+			container.Name = c.Names[i][1:]
+		}
+		container.Pause = strings.HasPrefix(container.Name, pausePrefix)
+		container.Running = !slices.Contains([]string{"created", "exited", "dead", "removing"}, c.State)
+		containers = append(containers, container)
+	}
+	return containers, nil
+}
+
+func (d *Docker) underAllocDir(id string, mounts []docker.APIMount) bool {
+	// The label is anyone's text, and must not lead out of the directory.
+	if d.config.AllocDir == "" || id == "" || strings.ContainsAny(id, "/.") {
+		return false
+	}
+	dir := filepath.Join(d.config.AllocDir, id)
+	if slices.ContainsFunc(mounts, func(m docker.APIMount) bool { return strings.HasPrefix(m.Source+"/", dir+"/") }) {
+		return true
+	}
+	_, err := os.Lstat(dir)
+	return err == nil
+}
+
+// Ending is how Stop found and left a container.
+type Ending int
+
+// The endings.
+const (
+	// AlreadyEnded means that it was not signalled.
+	AlreadyEnded Ending = iota
+	Exited
+	Killed
+)
+
+// Stop sends a container the named signal, or its own stop signal if the name
+// is empty, and kills it if it has not exited within the timeout. With an error
+// the ending still tells whether it may have been signalled.
+func (d *Docker) Stop(ctx context.Context, id, signal string, timeout time.Duration) (Ending, error) {
+	if d.broken != nil {
+		return AlreadyEnded, d.explain(d.broken)
+	}
+	details, err := d.client.InspectContainerWithOptions(docker.InspectContainerOptions{ID: id, Context: ctx})
+	if err != nil || !details.State.Running {
+		return AlreadyEnded, d.unlessGone(err)
+	}
+	if signal == "" && details.Config != nil {
+		signal = details.Config.StopSignal
+	}
+	number := cmp.Or(unix.SignalNum("SIG"+strings.TrimPrefix(strings.ToUpper(signal), "SIG")), unix.SIGTERM)
+	if err := d.client.KillContainer(docker.KillContainerOptions{ID: id, Signal: docker.Signal(number), Context: ctx}); gone(err) {
+		return AlreadyEnded, nil
+	} else if err != nil {
+		return Exited, d.explain(err)
+	}
+
+	waitCtx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if _, err := d.client.WaitContainerWithContext(id, waitCtx); waitCtx.Err() == nil || ctx.Err() != nil {
+		return Exited, d.unlessGone(err)
+	}
+	if err := d.client.KillContainer(docker.KillContainerOptions{ID: id, Signal: docker.SIGKILL, Context: ctx}); err != nil {
+		return Exited, d.unlessGone(err)
+	}
+	_, err = d.client.WaitContainerWithContext(id, ctx)
+	return Killed, d.unlessGone(err)
+}
+
+// Remove removes a container, running or not, with its anonymous volumes, as
+// Nomad does.
+func (d *Docker) Remove(ctx context.Context, id string) error {
+	if d.broken != nil {
+		return d.explain(d.broken)
+	}
+	return d.unlessGone(d.client.RemoveContainer(docker.RemoveContainerOptions{ID: id, Force: true, RemoveVolumes: true, Context: ctx}))
+}
+
+func gone(err error) bool {
+	_, missing := errors.AsType[*docker.NoSuchContainer](err)
+	_, stopped := errors.AsType[*docker.ContainerNotRunning](err)
+	return missing || stopped
+}
+
+func (d *Docker) unlessGone(err error) error {
+	if err == nil || gone(err) {
+		return nil
+	}
+	return d.explain(err)
+}
+
+func (d *Docker) explain(err error) error {
+	endpoint := d.config.Endpoint
+	if dial, ok := errors.AsType[*net.OpError](err); ok {
+		err = dial.Err
+	}
+	switch {
+	case d.broken != nil:
+		return fmt.Errorf("cannot use Docker at %s: %w; check DOCKER_HOST and DOCKER_CERT_PATH", endpoint, err)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("cannot ask Docker at %s: %w; run as root or in the docker group", endpoint, err)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("no answer from Docker at %s: %w", endpoint, err)
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, docker.ErrConnectionRefused):
+		return fmt.Errorf("cannot reach Docker at %s: %w; start it, or set DOCKER_HOST", endpoint, err)
+	}
+	return fmt.Errorf("asking Docker at %s: %w", endpoint, err)
+}
