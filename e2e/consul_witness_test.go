@@ -266,14 +266,24 @@ func TestConsulWitnessDeregistersWithoutServers(t *testing.T) {
 				policy := ""
 				if acl {
 					policy = consulLeastPolicy
+					// An agent forgets the tokens that it saw in its legacy ACL mode.
+					b.Eventually("the agent to leave its legacy ACL mode", func() bool {
+						var self struct {
+							Stats struct{ Consul struct{ ACL string } }
+						}
+						_, err := b.agent.API.Raw().Query("/v1/agent/self", &self, nil)
+						return err == nil && self.Stats.Consul.ACL == "enabled"
+					})
 				}
 				w, alloc, neighbour := consul.New(b.config(policy)), b.leave("web"), b.leave("db")
 				b.Must(w.Check(context.Background()))
 				b.ConsulServer.Kill()
+				b.Eventually("the agent to give up on the server", func() bool {
+					_, err := b.agent.API.Status().Leader()
+					return err != nil && strings.Contains(err.Error(), "No known Consul servers")
+				})
 
-				began := time.Now()
 				b.Must(w.Deregister(context.Background(), alloc))
-				b.Logf("Deregister took %s", time.Since(began))
 				if left, spared := b.inAgent(alloc.ID), b.inAgent(neighbour.ID); left != 0 || spared != 2 {
 					b.Errorf("the agent has %d services of the allocation and %d of its neighbour, want 0 and 2", left, spared)
 				}

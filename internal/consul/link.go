@@ -224,7 +224,7 @@ func (l *link) explain(err error, needs string) error {
 		case refused && l.config.Token == "" && l.config.TokenFile == "":
 			return fmt.Errorf("%w: no token is set; give one with %s", errRefused, needs)
 		case says("ACL not found"):
-			return fmt.Errorf("%w: the token is unknown, revoked or expired; give a valid one", errRefused)
+			return fmt.Errorf("%w: the token is unknown, revoked or expired, or the agent has no server to ask about it; give a valid one", errRefused)
 		case refused:
 			return lacks(needs)
 		case says("HTTP request to an HTTPS server"):
