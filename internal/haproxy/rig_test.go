@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/witness"
@@ -37,11 +40,10 @@ listen web
   server-template s 4 127.0.0.1:1 disabled
 backend checked
   server s1 127.0.0.1:1 disabled check inter 50ms fall 1
-resolvers silent
+resolvers dns
   nameserver only NAMESERVER
-  hold timeout 1h
 backend discovered
-  server-template s 1 _web._tcp.test resolvers silent init-addr none
+  server-template s 1 _web._tcp.test resolvers dns init-addr none
 backend other
   server s1 DIR/other.sock
 `
@@ -53,6 +55,7 @@ type rig struct {
 	process   *os.Process
 	plugin    string
 	usedSlots int
+	dns       net.PacketConn
 }
 
 func newRig(t *testing.T, plugin string) *rig {
@@ -86,7 +89,7 @@ func newRig(t *testing.T, plugin string) *rig {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
-	r := &rig{t: t, dir: dir, tcp: listener.Addr().String(), process: cmd.Process, plugin: plugin}
+	r := &rig{t: t, dir: dir, tcp: listener.Addr().String(), process: cmd.Process, plugin: plugin, dns: nameserver}
 	await(t, "HAProxy", func() bool {
 		conn, err := net.Dial("unix", r.path("admin.sock"))
 		return err == nil && conn.Close() == nil
@@ -125,6 +128,33 @@ func (r *rig) status(server string) string {
 func (r *rig) point(server, address string) {
 	host, port, _ := net.SplitHostPort(address)
 	r.run("set server %s addr %s port %s", server, host, port)
+}
+
+// publish answers HAProxy's questions for the SRV record with one address.
+func (r *rig) publish(address netip.AddrPort) {
+	target := dnsmessage.MustNewName("app.test.")
+	for buffer := make([]byte, 512); ; {
+		n, from, err := r.dns.ReadFrom(buffer)
+		if err != nil {
+			return
+		}
+		var m dnsmessage.Message
+		if m.Unpack(buffer[:n]) != nil || m.Questions[0].Type != dnsmessage.TypeSRV {
+			continue
+		}
+		m.Response = true
+		m.Answers = []dnsmessage.Resource{{
+			Header: dnsmessage.ResourceHeader{Name: m.Questions[0].Name, Class: dnsmessage.ClassINET},
+			Body:   &dnsmessage.SRVResource{Weight: 256, Port: address.Port(), Target: target},
+		}}
+		m.Additionals = []dnsmessage.Resource{{
+			Header: dnsmessage.ResourceHeader{Name: target, Class: dnsmessage.ClassINET},
+			Body:   &dnsmessage.AResource{A: address.Addr().As4()},
+		}}
+		if reply, err := m.Pack(); err == nil {
+			_, _ = r.dns.WriteTo(reply, from)
+		}
+	}
 }
 
 // get sends a request through HAProxy, and gives its outcome later.

@@ -3,6 +3,7 @@ package haproxy_test
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"syscall"
 	"testing"
@@ -164,8 +165,8 @@ func cannotDrainAsAUser(t *testing.T, r *rig, _ witness.Witness) {
 
 func leavesDiscoveredSlots(t *testing.T, r *rig, w witness.Witness) {
 	a := listen(t, nextHost()+":0").stop()
-	r.point("discovered/s1", a.Addresses[0])
-	r.run("set server discovered/s1 state ready")
+	go r.publish(netip.MustParseAddrPort(a.Addresses[0]))
+	await(t, "the record to fill the slot", func() bool { return len(list(t, w, a)) > 0 })
 	leftover := only(t, w, a, "takes new traffic")
 	if leftover.Clearable {
 		t.Error("it is clearable")
