@@ -210,7 +210,7 @@ func findRealTasks(l *lab.Lab) {
 	l.NeedRoot("the exec driver", "setsid")
 	client, labtask := l.Clients[0], l.Path("bin", "labtask")
 	client.Stop()
-	l.WriteFile(client.Name+"/config/chroot.hcl", fmt.Sprintf("client {\n chroot_env {\n %q = \"/labtask\"\n }\n}", labtask))
+	l.WriteFile(client.Name+"/config/chroot.hcl", fmt.Sprintf("client {\n chroot_env {\n %q = \"/labtask\"\n \"/etc/passwd\" = \"/etc/passwd\"\n }\n}", labtask))
 	client.Start()
 	client.WaitReady()
 	command := func(driver, command string, args ...string) func(*nomad.Job) {
