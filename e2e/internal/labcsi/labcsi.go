@@ -10,7 +10,9 @@ package labcsi
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -107,7 +109,10 @@ func (p *Plugin) Register(ids ...string) {
 			ID: id, Name: id, ExternalID: id, Namespace: p.namespace, PluginID: PluginID,
 			RequestedCapabilities: []*nomad.CSIVolumeCapability{{AccessMode: accessMode, AttachmentMode: attachmentMode}},
 		}, &nomad.WriteOptions{Namespace: p.namespace})
-		p.lab.Must(err)
+		// Older versions of Nomad send no body with their success.
+		if !errors.Is(err, io.EOF) {
+			p.lab.Must(err)
+		}
 	}
 }
 
