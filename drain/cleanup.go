@@ -42,9 +42,13 @@ func (m *Machine) mayClear(source Source, t *tracked, f *finding, leftover Lefto
 	if !leftover.Clearable || t.unwantedAt == 0 || t.hidden() || f.askedAt < t.unwantedAt {
 		return false
 	}
+	// Nothing bounds a poststop task, even where the servers have given up on the client.
+	poststop := slices.ContainsFunc(t.Tasks, func(task Task) bool { return task.Poststop && task.Name == leftover.Task })
+	if poststop && leftover.Blocks == Stopped && t.listed && !t.ended() {
+		return false
+	}
 	if t.overAt == 0 {
-		poststop := slices.ContainsFunc(t.Tasks, func(task Task) bool { return task.Poststop && task.Name == leftover.Task })
-		return m.run != nil && leftover.Blocks == Stopped && !poststop && m.overdue(t)
+		return m.run != nil && leftover.Blocks == Stopped && m.overdue(t)
 	}
 	if f.askedAt < t.overAt || !m.due(f.leftSince.Add(cmp.Or(source.Patience, defaultPatience))) {
 		return false

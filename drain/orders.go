@@ -32,6 +32,8 @@ type nodeOrders struct {
 	orderedAt Instant
 	// ordered is what the last one asked for.
 	ordered wish
+	// uncancelled is set if the node showed no cancelled drain when it was sent.
+	uncancelled bool
 	// nodeIndex is the node's last seen index, and nodeChangedAt when it was new.
 	nodeIndex     uint64
 	nodeChangedAt Instant
@@ -157,6 +159,9 @@ func (r *run) steerNode() bool {
 		// The request arrived, and its answer was lost.
 		r.Begun, r.Reorder = true, r.ordered != r.wants()
 		r.due(r.now + 1)
+	case r.uncancelled && n.Cancelled && !n.Draining && !r.Request.Shutdown:
+		// The request may have arrived, and lost its mark before the cancellation.
+		r.Begun, r.Owned = true, false
 	case n.Draining && n.Mark == "":
 		r.takeOrAdopt()
 		r.Planned = false
@@ -269,7 +274,7 @@ func (r *run) order(deadline time.Duration) {
 		r.WasEligible = r.countsAsEligible()
 	}
 	// Reorder stays set until the answer, so that a crash leads to the same request.
-	r.Sent, r.ordered = true, r.wants()
+	r.Sent, r.ordered, r.uncancelled = true, r.wants(), !r.node.Cancelled
 	r.expectDeadline(deadline)
 	r.issue(orderKey, Action{Order: order})
 }

@@ -149,14 +149,12 @@ func (r *run) advance() {
 	if !r.Planned {
 		r.plan()
 	}
-	if r.Verdict != nil {
+	if r.Verdict != nil || (r.Planned && r.steerNode()) {
 		return
 	}
+	// Steering may have changed the terms, or called for a new plan.
 	if r.Planned {
 		tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
-		if r.steerNode() {
-			return
-		}
 		r.narrate(tiers)
 		if r.Begun {
 			r.stopInOrder(tiers)

@@ -31,8 +31,8 @@ type job struct {
 type alloc struct {
 	job *job
 	// record is the servers' copy and local the client's.
-	record, local                    drain.Alloc
-	collected, everGuessed, everRead bool
+	record, local       drain.Alloc
+	collected, everRead bool
 	// Each is when the servers learned or decided so.
 	unwantedAt, workDoneAt drain.Instant
 
@@ -266,7 +266,6 @@ func (w *world) unwant(a *alloc) {
 func (w *world) lose(a *alloc) {
 	if a.wanted() {
 		a.record.Status, a.record.Unwanted, a.unwantedAt = drain.Lost, true, w.now
-		a.everGuessed = true
 		w.write(a)
 	}
 }
@@ -274,7 +273,7 @@ func (w *world) lose(a *alloc) {
 // disconnect is the servers' guess for a job that may outlast its client's silence.
 func (w *world) disconnect(a *alloc) {
 	if a.wanted() {
-		a.record.Status, a.everGuessed = drain.Disconnected, true
+		a.record.Status = drain.Disconnected
 		w.write(a)
 	}
 }

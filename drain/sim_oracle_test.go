@@ -226,7 +226,7 @@ func (w *world) checkClearing(a *alloc, leftover drain.Leftover) {
 	switch {
 	case a.wanted():
 		w.fail("wanted allocation touched", "%s", leftover.ID)
-	case leftover.Task == "after" && !a.everGuessed && !a.collected:
+	case leftover.Task == "after" && !a.collected:
 		w.fail("poststop task touched", "%s", leftover.ID)
 	case leftover.Blocks == drain.Stopped && main.State != drain.TaskDead && w.now.Sub(a.unwantedAt) < main.ShutdownDelay+main.KillTimeout:
 		w.fail("orderly stop cut short", "%s", leftover.ID)

@@ -15,6 +15,8 @@ type tracked struct {
 	listed, everListed bool
 	// collected is set if a whole list lacks it.
 	collected bool
+	// wasEnded is what ended said at the last step.
+	wasEnded bool
 	// onRoll is set while the client's own roll shows it.
 	onRoll   bool
 	findings map[string]*finding
@@ -108,6 +110,10 @@ func (m *Machine) judge(t *tracked) {
 	since(&t.runningAt, t.listed && t.anyTask(TaskRunning), m.now)
 	since(&t.markedAt, t.listed && t.Marked && t.wanted(), m.now)
 	since(&t.unwantedAt, known && (t.collected || (!t.hidden() && !t.wanted())), m.now)
+	if t.ended() != t.wasEnded {
+		// What the witnesses saw under the servers' guess predates the real end.
+		t.wasEnded, t.overAt = t.ended(), 0
+	}
 	since(&t.overAt, m.over(t), m.now)
 
 	for i := range t.answers {
