@@ -1,0 +1,116 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	hcljson "github.com/hashicorp/hcl/v2/json"
+
+	"github.com/drainhold/drainhold/internal/textfile"
+)
+
+// Read reads a configuration file, or a directory's .hcl and .json files in the
+// order of their names. A later setting replaces an earlier one.
+func Read(path string) (Config, error) {
+	c := Default()
+	files, err := filesAt(path)
+	if errors.Is(err, fs.ErrNotExist) && path == defaultFile {
+		return c, nil
+	} else if err != nil {
+		return c, fmt.Errorf("cannot read the configuration: %w; check -config or DRAINHOLD_CONFIG", err)
+	}
+	var errs []error
+	for _, file := range files {
+		errs = append(errs, readFile(&c, file))
+	}
+	return c, errors.Join(errs...)
+}
+
+func filesAt(path string) ([]string, error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return []string{path}, err
+	}
+	entries, err := os.ReadDir(path)
+	var files []string
+	for _, entry := range entries {
+		name := entry.Name()
+		if kind := strings.ToLower(filepath.Ext(name)); (kind == ".hcl" || kind == ".json") && name[0] != '.' && !entry.IsDir() {
+			files = append(files, filepath.Join(path, name))
+		}
+	}
+	return files, err
+}
+
+func readFile(c *Config, path string) error {
+	data, err := textfile.Read(path)
+	if err != nil {
+		return fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	trimmed := bytes.TrimSpace(data)
+	if len(trimmed) == 0 {
+		return nil
+	}
+	var file *hcl.File
+	var problems hcl.Diagnostics
+	if trimmed[0] == '{' || strings.EqualFold(filepath.Ext(path), ".json") {
+		file, problems = hcljson.Parse(data, path)
+	} else {
+		file, problems = hclsyntax.ParseConfig(data, path, hcl.InitialPos)
+	}
+	if problems.HasErrors() {
+		// Whatever follows a syntax error is mostly its echo.
+		problems = problems[:1]
+	} else {
+		problems = rootSection(c).decode(file.Body)
+	}
+	return describe(path, problems)
+}
+
+// Load returns the settings in force.
+func Load(paths Paths, overrides Overrides) (Config, error) {
+	c, err := Read(paths.Config)
+	if err != nil {
+		return c, err
+	}
+	return overrides.Apply(c)
+}
+
+func lastGoodPath(paths Paths) string { return filepath.Join(paths.StateDir, "last-good-config.json") }
+
+// LoadOrLastGood is for what must run whatever the configuration's state. It
+// keeps a copy of good settings, and with a broken file returns that copy or the
+// defaults, along with an error that says so.
+func LoadOrLastGood(paths Paths, overrides Overrides) (Config, error) {
+	c, fileErr := Read(paths.Config)
+	if fileErr == nil {
+		keep(paths, c)
+	} else {
+		c = Default()
+		using := "the last good settings"
+		if saved, err := os.ReadFile(lastGoodPath(paths)); err != nil || json.Unmarshal(saved, &c) != nil {
+			c, using = Default(), "the default settings"
+		}
+		fileErr = fmt.Errorf("the configuration is broken, so %s are in use: %w", using, fileErr)
+	}
+	c, envErr := overrides.Apply(c)
+	return c, errors.Join(fileErr, envErr)
+}
+
+// keep fails silently: the journal, in the same directory, reports a bad disk.
+func keep(paths Paths, c Config) {
+	data, err := json.Marshal(c)
+	if saved, _ := os.ReadFile(lastGoodPath(paths)); err != nil || bytes.Equal(saved, data) {
+		return
+	}
+	if os.MkdirAll(paths.StateDir, 0o700) == nil {
+		_ = textfile.Write(lastGoodPath(paths), data)
+	}
+}
