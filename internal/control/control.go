@@ -1,0 +1,88 @@
+// Package control is what commands can ask of an agent, whether it runs in their
+// own process or behind its socket.
+package control
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+// ErrGone is matched when the agent is not there, or went away during a call.
+var ErrGone = errors.New("the drainhold agent is not running")
+
+// ErrUnconfirmed is matched when a change was sent to Nomad, and its fate is not known.
+var ErrUnconfirmed = errors.New("the request was sent, but Nomad has not confirmed it")
+
+// Agent is the local API. Any error but those above or the context's means that
+// the call changed nothing.
+type Agent interface {
+	// Drain starts a drain, or joins the one under way.
+	Drain(ctx context.Context, request DrainRequest) (Ticket, error)
+	// Follow calls see with each event after a sequence number, and with nil
+	// about once a second while the agent's loop runs, until see returns false.
+	Follow(ctx context.Context, after uint64, see func(*drain.Event) bool) error
+	// Resume ends a drain, and returns the event that records it.
+	Resume(ctx context.Context, request ResumeRequest) (drain.Event, error)
+	Status(ctx context.Context, request StatusRequest) (Status, error)
+}
+
+// DrainRequest asks for a drain.
+type DrainRequest struct {
+	Terms drain.Request
+	// NomadAddress, if set, must be the agent's.
+	NomadAddress string
+	// Rejoin names a drain to which the caller lost its connection.
+	Rejoin string
+	// Detach waits until Nomad has accepted the drain.
+	Detach bool
+	// ReadOnly is set for a caller who may follow a drain but not cause one.
+	ReadOnly bool
+}
+
+// Ticket says where a drain's events are.
+type Ticket struct {
+	// DrainID is empty if a shutdown has nothing to hold for.
+	DrainID string
+	After   uint64
+}
+
+// ResumeRequest asks for a drain's end.
+type ResumeRequest struct {
+	KeepIneligible bool
+	NomadAddress   string
+	Message        string
+	Meta           map[string]string
+}
+
+// StatusRequest asks for the node's state.
+type StatusRequest struct {
+	// Refresh has the servers and every witness asked again first.
+	Refresh      bool
+	NomadAddress string
+}
+
+// Status is what `drainhold status -json` prints.
+type Status struct {
+	Version string `json:"version"`
+	// Agent is set if `drainhold agent` gave this answer.
+	Agent bool `json:"agent"`
+	// Summary is one line on what the node is doing or waiting for.
+	Summary string `json:"summary"`
+	// Problems are faults of drainhold's own set-up, each with its cure.
+	Problems []string `json:"problems"`
+	drain.Snapshot
+	LastDrain *PastDrain `json:"last_drain,omitempty"`
+}
+
+// PastDrain is a drain on record.
+type PastDrain struct {
+	ID        string    `json:"id"`
+	Shutdown  bool      `json:"shutdown"`
+	StartedAt time.Time `json:"started_at"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+	// Verdict is nil if the drain has not ended.
+	Verdict *drain.Verdict `json:"verdict"`
+}

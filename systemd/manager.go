@@ -1,0 +1,83 @@
+// Package systemd asks systemd whether the host is stopping, inspects units,
+// sends service notifications, and holds logind's delay lock.
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+)
+
+// callTimeout bounds each exchange with systemd or logind.
+const callTimeout = 5 * time.Second
+
+// withManager connects for one exchange, so that no connection can go stale.
+// Root uses systemd's private socket, which still works when D-Bus is gone.
+func withManager(ctx context.Context, use func(context.Context, *dbus.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var conn *dbus.Conn
+	var err error
+	if os.Geteuid() == 0 && os.Getenv("DBUS_SYSTEM_BUS_ADDRESS") == "" {
+		conn, err = dbus.NewSystemdConnectionContext(ctx)
+	}
+	if conn == nil || err != nil {
+		if conn, err = dbus.NewSystemConnectionContext(ctx); err != nil {
+			return fmt.Errorf("cannot reach systemd: %w", err)
+		}
+	}
+	defer conn.Close()
+	return use(ctx, conn)
+}
+
+// Stopping reports whether the host is shutting down. It is false while a
+// single unit is being stopped, restarted or upgraded.
+func Stopping(ctx context.Context) (stopping bool, err error) {
+	err = withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+		state, err := conn.SystemStateContext(ctx)
+		if err != nil {
+			return fmt.Errorf("cannot read systemd's state: %w", err)
+		}
+		stopping = state.Value.Value() == "stopping"
+		return nil
+	})
+	return stopping, err
+}
+
+// Unit is the state of a service.
+type Unit struct {
+	// Loaded is false if there is no such unit.
+	Loaded bool
+	// State is its ActiveState, such as "active" or "failed".
+	State   string
+	MainPID uint32
+}
+
+// Gone reports whether the service has no main process and is not about to get one.
+func (u Unit) Gone() bool { return u.MainPID == 0 && u.State != "activating" }
+
+// Inspect reads the state of a service.
+func Inspect(ctx context.Context, name string) (unit Unit, err error) {
+	err = withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+		properties, err := conn.GetAllPropertiesContext(ctx, name)
+		if err != nil {
+			return fmt.Errorf("cannot inspect %s: %w", name, err)
+		}
+		unit.Loaded = properties["LoadState"] == "loaded"
+		unit.State, _ = properties["ActiveState"].(string)
+		unit.MainPID, _ = properties["MainPID"].(uint32)
+		return nil
+	})
+	return unit, err
+}
+
+// Kill has systemd kill every process of a unit.
+func Kill(ctx context.Context, name string) error {
+	return withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+		return conn.KillUnitWithTarget(ctx, name, dbus.All, int32(syscall.SIGKILL))
+	})
+}
