@@ -90,7 +90,7 @@ func (c *Client) connect() (*api.Client, error) {
 		// A rotation replaces the certificate and its key one after the other.
 		return c.api, nil //nolint:nilerr // The former files still work.
 	case err != nil:
-		return nil, fmt.Errorf("cannot set up TLS for Nomad: %w; check NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY", err)
+		return nil, explainf(ErrSetup, "cannot set up TLS for Nomad: %v; check NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY", err)
 	case c.api != nil:
 		c.api.Close()
 	}
@@ -130,7 +130,7 @@ func (c *Client) do(ctx context.Context, n need, request func(client *api.Client
 	}
 	token, err := c.token()
 	if err != nil {
-		return err
+		return explainf(ErrSetup, "%v; check nomad.token_file", err)
 	}
 	return c.explain(request(client, token), n, token)
 }

@@ -21,6 +21,10 @@ var (
 	ErrNoAgent = errors.New("no Nomad agent is listening")
 	// ErrWrongAgent is matched when the agent is not a client on this host.
 	ErrWrongAgent = errors.New("not this host's Nomad client")
+	// ErrNoNode is matched when the servers do not know the node.
+	ErrNoNode = errors.New("unknown node")
+	// ErrSetup is matched when a setting is wrong, so that a retry is useless.
+	ErrSetup = errors.New("a setting is wrong")
 	// ErrUnsupported is matched when this version of Nomad lacks a feature.
 	ErrUnsupported = errors.New("not in this version of Nomad")
 
@@ -66,11 +70,11 @@ func (c *Client) explain(err error, n need, token string) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		return explainf(err, "Nomad at %s did not answer in time; check that its agent runs and can reach the servers", address)
 	case errors.Is(err, http.ErrSchemeMismatch):
-		return explainf(err, "Nomad at %s does not use TLS; use http:// in NOMAD_ADDR", address)
+		return explainf(ErrSetup, "Nomad at %s does not use TLS; use http:// in NOMAD_ADDR", address)
 	case untrusted:
-		return explainf(err, "the certificate of Nomad at %s is not trusted (%v); set NOMAD_CACERT, and NOMAD_TLS_SERVER_NAME if the name differs", address, err)
+		return explainf(ErrSetup, "the certificate of Nomad at %s is not trusted (%v); set NOMAD_CACERT, and NOMAD_TLS_SERVER_NAME if the name differs", address, err)
 	case strings.Contains(err.Error(), "remote error: tls:"):
-		return explainf(err, "Nomad at %s refused the TLS connection (%v); set NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY to a valid certificate", address, err)
+		return explainf(ErrSetup, "Nomad at %s refused the TLS connection (%v); set NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY to a valid certificate", address, err)
 	}
 	return explainf(err, "cannot reach Nomad at %s (%v); check NOMAD_ADDR and that the agent runs", address, err)
 }
@@ -90,7 +94,7 @@ func explainResponse(response api.UnexpectedResponseError, address string, n nee
 		}
 		return refused("Nomad refused the token: it may not %s; check that it is valid, and grant it %s", n.what, n.capability)
 	case strings.Contains(lower, "http request to an https server"):
-		return explainf(response, "Nomad at %s uses TLS; use https:// in NOMAD_ADDR", address)
+		return explainf(ErrSetup, "Nomad at %s uses TLS; use https:// in NOMAD_ADDR", address)
 	}
 	if len(body) > longestBody {
 		body = strings.ToValidUTF8(body[:longestBody], "") + "..."

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -39,6 +40,7 @@ type Host struct {
 	// KeepsContainers is set if the driver's gc.container is off.
 	KeepsContainers bool   `json:"keeps_containers,omitempty"`
 	ConsulAddress   string `json:"consul_address,omitempty"`
+	ConsulTLS       bool   `json:"consul_tls,omitempty"`
 	DrainOnShutdown bool   `json:"drain_on_shutdown,omitempty"`
 }
 
@@ -54,6 +56,11 @@ func (h Host) AtLeast(major, minor int) bool {
 	return errMajor != nil || errMinor != nil || gotMajor > major || (gotMajor == major && gotMinor >= minor)
 }
 
+type wireConsul struct {
+	Addr      string
+	EnableSSL bool
+}
+
 type wireSelf struct {
 	Config struct {
 		DataDir string
@@ -64,8 +71,8 @@ type wireSelf struct {
 			Drain                                                      *struct{}
 			Options                                                    map[string]string
 		}
-		Consul  *struct{ Addr string }
-		Consuls []struct{ Addr string }
+		Consul  *wireConsul
+		Consuls []wireConsul
 		Plugins []struct {
 			Name   string
 			Config json.RawMessage
@@ -85,7 +92,7 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 	case errors.Is(err, drain.ErrRefused) && c.onlyServer(ctx), err == nil && self.Stats["client"] == nil && self.Stats["nomad"] != nil:
 		return Host{}, explainf(ErrWrongAgent, "the Nomad agent at %s is only a server and has no node to drain; point NOMAD_ADDR at this host's client", c.config.Address)
 	case notFound(err), err == nil && self.Stats["client"]["node_id"] == "":
-		return Host{}, explainf(err, "what answers at %s is not a Nomad client; point NOMAD_ADDR at this host's client", c.config.Address)
+		return Host{}, explainf(ErrSetup, "what answers at %s is not a Nomad client; point NOMAD_ADDR at this host's client", c.config.Address)
 	case err != nil:
 		return Host{}, err
 	}
@@ -101,10 +108,11 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 	if limit, err := time.ParseDuration(config.Client.MaxKillTimeout); err == nil && limit > 0 {
 		host.MaxKillTimeout = limit
 	}
+	if config.Consul == nil && len(config.Consuls) > 0 {
+		config.Consul = &config.Consuls[0]
+	}
 	if config.Consul != nil {
-		host.ConsulAddress = config.Consul.Addr
-	} else if len(config.Consuls) > 0 {
-		host.ConsulAddress = config.Consuls[0].Addr
+		host.ConsulAddress, host.ConsulTLS = config.Consul.Addr, config.Consul.EnableSSL
 	}
 	for _, plugin := range config.Plugins {
 		if plugin.Name == "docker" {
@@ -154,6 +162,26 @@ func (c *Client) onlyServer(ctx context.Context) bool {
 	return err == nil && health.Client == nil && health.Server != nil
 }
 
+// Listening reports whether anything on this host accepts connections at the
+// agent's address. It needs neither a token nor a certificate.
+func (c *Client) Listening(ctx context.Context) (bool, error) {
+	if err := c.checkAddressIsLocal(ctx); err != nil {
+		return false, err
+	}
+	address, _ := url.Parse(c.config.Address)
+	network, target := "tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), address.Scheme))
+	if address.Scheme == "unix" {
+		network, target = "unix", address.Path
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, network, target)
+	if err == nil {
+		return true, conn.Close()
+	} else if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return false, err
+}
+
 func (c *Client) elsewhere(why string) error {
 	return explainf(ErrWrongAgent, "the Nomad agent at %s is on another host (%s), and drainhold can confirm only this one; "+
 		"run it there, or point NOMAD_ADDR at this host's client", c.config.Address, why)
@@ -170,7 +198,7 @@ func (c *Client) checkAddressIsLocal(ctx context.Context) error {
 	}
 	targets, err := net.DefaultResolver.LookupNetIP(ctx, "ip", address.Hostname())
 	if err != nil {
-		return explainf(err, "cannot resolve Nomad's address (%v); check NOMAD_ADDR", err)
+		return explainf(ErrSetup, "cannot resolve Nomad's address (%v); check NOMAD_ADDR", err)
 	}
 	own, err := net.InterfaceAddrs()
 	if err != nil {

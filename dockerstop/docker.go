@@ -140,6 +140,32 @@ func (d *Docker) underAllocDir(id string, mounts []docker.APIMount) bool {
 	return err == nil
 }
 
+// inspect gives a container that does not exist as one that does not run.
+func (d *Docker) inspect(ctx context.Context, id string) (docker.Container, error) {
+	if d.broken != nil {
+		return docker.Container{}, d.explain(d.broken)
+	}
+	details, err := d.client.InspectContainerWithOptions(docker.InspectContainerOptions{ID: id, Context: ctx})
+	if err != nil {
+		return docker.Container{}, d.unlessGone(err)
+	}
+	return *details, nil
+}
+
+// Running reports whether a container exists and runs.
+func (d *Docker) Running(ctx context.Context, id string) (bool, error) {
+	details, err := d.inspect(ctx, id)
+	return details.State.Running, err
+}
+
+// StopTimeout returns a container's own, or zero if that is not known.
+func (d *Docker) StopTimeout(ctx context.Context, id string) time.Duration {
+	if details, err := d.inspect(ctx, id); err == nil && details.Config != nil {
+		return time.Duration(max(0, details.Config.StopTimeout)) * time.Second
+	}
+	return 0
+}
+
 // Ending is how Stop found and left a container.
 type Ending int
 
@@ -155,12 +181,9 @@ const (
 // is empty, and kills it if it has not exited within the timeout. With an error
 // the ending still tells whether it may have been signalled.
 func (d *Docker) Stop(ctx context.Context, id, signal string, timeout time.Duration) (Ending, error) {
-	if d.broken != nil {
-		return AlreadyEnded, d.explain(d.broken)
-	}
-	details, err := d.client.InspectContainerWithOptions(docker.InspectContainerOptions{ID: id, Context: ctx})
+	details, err := d.inspect(ctx, id)
 	if err != nil || !details.State.Running {
-		return AlreadyEnded, d.unlessGone(err)
+		return AlreadyEnded, err
 	}
 	if signal == "" && details.Config != nil {
 		signal = details.Config.StopSignal

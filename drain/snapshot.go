@@ -42,9 +42,11 @@ type Row struct {
 	// WaitsFor is empty once the allocation is confirmed.
 	WaitsFor string `json:"waits_for,omitempty"`
 	// TimeLeft is the time until it is forced to stop or its stop is overdue, in seconds.
-	TimeLeft     *float64 `json:"time_left_seconds,omitempty"`
-	Ignored      bool     `json:"ignored,omitempty"`
-	Disagreement string   `json:"disagreement,omitempty"`
+	TimeLeft *float64 `json:"time_left_seconds,omitempty"`
+	// Stopping is set while tasks that are no longer wanted may still run.
+	Stopping     bool   `json:"stopping,omitempty"`
+	Ignored      bool   `json:"ignored,omitempty"`
+	Disagreement string `json:"disagreement,omitempty"`
 }
 
 // Outstanding is one thing that is left or unknown.
@@ -86,6 +88,19 @@ func (m *Machine) Snapshot(now Instant) Snapshot {
 	return snapshot
 }
 
+// AddressesInUse maps the addresses of allocations that have not ended to their IDs.
+func (m *Machine) AddressesInUse() map[string]string {
+	holders := map[string]string{}
+	for _, t := range m.sorted {
+		if t.listed && t.overAt == 0 {
+			for _, address := range t.Addresses {
+				holders[address] = t.ID
+			}
+		}
+	}
+	return holders
+}
+
 func (m *Machine) doubted(t *tracked) bool {
 	return slices.ContainsFunc(m.sources, func(s Source) bool {
 		f := t.findings[s.Name]
@@ -110,6 +125,7 @@ func (m *Machine) row(t *tracked) Row {
 	for i, confirmation := range confirmations {
 		row.Confirmations[confirmation] = cmp.Or(t.answers[i], Unknown)
 	}
+	row.Stopping = t.listed && (t.Marked || t.unwantedAt != 0) && *t.answer(Stopped) == Left
 	switch {
 	case t.overAt != 0:
 	case t.unwantedAt != 0:
