@@ -1,0 +1,106 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
+	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/text"
+)
+
+// launch runs an action off the loop, and brings its result back.
+func (a *Agent) launch(action drain.Action) {
+	parent := a.ctx
+	if _, running := a.machine.Current(); running && action.Verb != drain.Read && action.Verb != drain.Ask {
+		parent = a.drainCtx
+	}
+	if action.Verb == drain.Ask || action.Verb == drain.Clear {
+		a.withholdReusedAddresses(&action)
+	}
+	l, linkErr := a.linked()
+	a.tasks.Go(func() {
+		ctx, cancel := context.WithTimeout(parent, action.Timeout)
+		defer cancel()
+		result := drain.Result{Action: action, Err: linkErr}
+		if l != nil {
+			result = a.perform(ctx, l, action)
+		}
+		if result.Err != nil && ctx.Err() == nil {
+			a.log.Debug("a call failed", "action", action.Verb, "source", action.Source, "error", text.Clean(result.Err.Error()))
+		}
+		a.post(func() {
+			if l != a.link.Load() && result.Err == nil && (action.Verb == drain.Read || action.Verb == drain.Ask) {
+				result.Err = errNoLink
+			}
+			a.machine.Finish(bootclock.Now(), result)
+		})
+	})
+}
+
+func (a *Agent) perform(ctx context.Context, l *link, action drain.Action) (result drain.Result) {
+	result.Action = action
+	// A fault in an adapter must not let the host go down undrained.
+	defer func() {
+		if cause := recover(); cause != nil {
+			result.Err = fmt.Errorf("internal error, please report it: %v", cause)
+		}
+	}()
+	w := l.witnesses[action.Source]
+	if w == nil && action.Source != "" {
+		result.Err = errNoLink
+		return result
+	}
+	switch action.Verb {
+	case drain.Read:
+		result.View, result.Err = l.node.Read(ctx, action.At, action.Prove)
+	case drain.Ask:
+		result.Findings, result.Err = w.List(ctx, action.Query)
+	case drain.Clear:
+		result.Err = w.Clear(ctx, action.Alloc, action.Leftover)
+	case drain.StartDrain:
+		result.Err = a.changeNode(ctx, func() error { return l.node.StartDrain(ctx, action.Order) })
+	case drain.EndDrain:
+		result.Err = a.changeNode(ctx, func() error { return l.node.EndDrain(ctx, false, nil) })
+	case drain.Stop:
+		result.Err = l.node.Stop(ctx, action.Alloc)
+	case drain.Evaluate:
+		result.Err = l.node.Evaluate(ctx, action.Alloc.Ref())
+	case drain.Inquire:
+		result.Group, result.Err = l.node.Inquire(ctx, action.Alloc)
+	}
+	return result
+}
+
+// changeNode runs one change to the node at a time.
+func (a *Agent) changeNode(ctx context.Context, change func() error) error {
+	select {
+	case a.nodeTurn <- struct{}{}:
+		defer func() { <-a.nodeTurn }()
+	case <-ctx.Done():
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return change()
+}
+
+// withholdReusedAddresses keeps a witness from taking a live allocation's
+// traffic for that of an ended one which had the same port.
+func (a *Agent) withholdReusedAddresses(action *drain.Action) {
+	if source := action.Source; !slices.ContainsFunc(a.config().Plugins, func(p config.Plugin) bool { return p.Name == source }) {
+		return
+	}
+	holders := a.machine.AddressesInUse()
+	withhold := func(alloc *drain.Alloc) {
+		alloc.Addresses = slices.DeleteFunc(slices.Clone(alloc.Addresses), func(address string) bool {
+			return holders[address] != "" && holders[address] != alloc.ID
+		})
+	}
+	withhold(&action.Alloc)
+	for i := range action.Query.Allocs {
+		withhold(&action.Query.Allocs[i])
+	}
+}

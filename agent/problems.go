@@ -1,0 +1,58 @@
+package agent
+
+import (
+	"maps"
+	"slices"
+	"sync"
+)
+
+// part names a piece of the agent's own set-up that can be at fault.
+type part string
+
+const (
+	configProblem  part = "config"
+	journalProblem part = "journal"
+	lockProblem    part = "lock"
+	nomadProblem   part = "nomad"
+	socketProblem  part = "socket"
+	webhookProblem part = "webhook"
+	metaProblem    part = "node_meta"
+)
+
+// problems holds the current fault of each part.
+type problems struct {
+	mu     sync.Mutex
+	faults map[part]error
+}
+
+// set records a fault, or with nil its end, and reports whether that is news.
+func (p *problems) set(name part, err error) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := p.faults[name]
+	if err == nil {
+		delete(p.faults, name)
+		return old != nil
+	}
+	if p.faults == nil {
+		p.faults = map[part]error{}
+	}
+	p.faults[name] = err
+	return old == nil || old.Error() != err.Error()
+}
+
+func (p *problems) get(name part) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.faults[name]
+}
+
+func (p *problems) list() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	texts := []string{}
+	for _, name := range slices.Sorted(maps.Keys(p.faults)) {
+		texts = append(texts, p.faults[name].Error())
+	}
+	return texts
+}

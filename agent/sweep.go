@@ -1,0 +1,134 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/drainhold/drainhold/allocwatch"
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
+	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/internal/sweep"
+	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/systemd"
+)
+
+const (
+	// packagedDataDir is where Nomad's own packages keep its data.
+	packagedDataDir       = "/opt/nomad/data"
+	defaultMaxKillTimeout = 30 * time.Second
+	// dockerBootWait bounds how long Nomad's start waits for Docker after an interrupted sweep.
+	dockerBootWait = time.Minute
+)
+
+// Sweep stops what a shutdown's drain could not. The caller has made sure that
+// the host is stopping. Sweep does nothing while Nomad's agent runs.
+func Sweep(ctx context.Context, options Options) error {
+	c, log := options.Config, options.Log
+	if why := nomadMayRun(ctx, c); why != "" {
+		log.Info("not sweeping: " + text.Clean(why))
+		return nil
+	}
+	j, err := journal.Open(options.Paths.StateDir)
+	if errors.Is(err, journal.ErrLocked) {
+		j, err = journal.Peek(options.Paths.StateDir)
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { _ = j.Close() }()
+
+	now := bootclock.Now()
+	note, under := currentShutdown(j)
+	if !under {
+		note = shutdownNote{Boot: bootclock.BootID(), EndsAt: now.Add(c.Shutdown.Timeout)}
+	}
+	left := max(note.EndsAt.Sub(cmp.Or(note.HeldUntil, now)), leastTime)
+	// A second run, after a crash of this one, goes on with the same clock.
+	note.EndsAt, note.HeldUntil = now.Add(left), 0
+	j.Write(shutdownKey.Set(note))
+
+	report := func(event drain.Event) {
+		event.Source = cmp.Or(event.Source, "sweep")
+		events := []drain.Event{event}
+		j.Commit(journal.Change{Events: events})
+		logEvent(log, events[0])
+	}
+	host := lastKnownHost(j, c)
+	s := sweep.Sweep{
+		Docker: dockerFor(c, host, nil), Processes: processesOf(host),
+		Deregister: consulFor(c, host, func() bool { return true }).Deregister,
+		Intents:    sweep.NewIntents(options.Paths.StateDir, bootclock.BootID()),
+		Allocs:     j.Allocs(), StrangerTimeout: host.MaxKillTimeout, Report: report,
+	}
+	if found := s.Run(ctx, left); found > 0 {
+		report(notice("swept", fmt.Sprintf("the sweep dealt with %d allocation(s) in %s", found, bootclock.Now().Sub(now).Round(100*time.Millisecond))))
+	}
+	finishCtx, cancel := context.WithTimeout(ctx, leastTime)
+	defer cancel()
+	_, err = s.Intents.Finish(finishCtx, s.Docker)
+	return err
+}
+
+func lastKnownHost(j *journal.Journal, c config.Config) allocwatch.Host {
+	if host, known := hostKey.Get(j); known {
+		return host
+	}
+	return allocwatch.Host{AllocDir: filepath.Join(cmp.Or(c.Nomad.DataDir, packagedDataDir), "alloc"), MaxKillTimeout: defaultMaxKillTimeout}
+}
+
+// nomadMayRun says why Nomad's agent cannot be taken for gone, if it cannot.
+// The API is asked too, in case Nomad runs under another unit.
+func nomadMayRun(ctx context.Context, c config.Config) string {
+	unit, unitErr := systemd.Inspect(ctx, c.Nomad.Unit)
+	if unitErr == nil && unit.MainPID != 0 {
+		return c.Nomad.Unit + " still has a main process"
+	}
+	ctx, cancel := context.WithTimeout(ctx, firstLook)
+	defer cancel()
+	client := nomadClient(c)
+	defer client.Close()
+	listening, err := client.Listening(ctx)
+	switch {
+	case listening:
+		return "Nomad still listens at " + c.Nomad.Address + "; if its unit is not " + c.Nomad.Unit + ", set nomad.unit"
+	case err != nil && !unit.Loaded:
+		return "there is no " + c.Nomad.Unit + ", and it is not known whether Nomad runs: " + err.Error()
+	}
+	return ""
+}
+
+// FinishSweep removes the containers that an interrupted sweep had signalled. It
+// runs at boot before Nomad, which would record their exits as results.
+func FinishSweep(ctx context.Context, options Options) error {
+	intents := sweep.NewIntents(options.Paths.StateDir, bootclock.BootID())
+	if len(intents.Pending()) == 0 {
+		return nil
+	}
+	j, err := journal.Peek(options.Paths.StateDir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = j.Close() }()
+	docker := dockerFor(options.Config, lastKnownHost(j, options.Config), nil)
+	ctx, cancel := context.WithTimeout(ctx, dockerBootWait)
+	defer cancel()
+	for {
+		removed, err := intents.Finish(ctx, docker)
+		if removed > 0 {
+			options.Log.Info("removed containers that an interrupted sweep had signalled, so that their work runs again", "count", removed)
+		}
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		select {
+		case <-time.After(250 * time.Millisecond):
+		case <-ctx.Done():
+		}
+	}
+}

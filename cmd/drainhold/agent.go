@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/drainhold/drainhold/agent"
+	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/systemd"
+)
+
+func init() {
+	register(command{
+		name:    "agent",
+		summary: "Run the service that watches this node and holds its shutdowns",
+		help: `drainhold.service runs it. It stays up while Nomad, Docker or D-Bus are absent.
+SIGHUP reloads the configuration. Stopping it never drains the node.`,
+		example: "drainhold agent -config /etc/drainhold/drainhold.hcl",
+		define: func(flags *flag.FlagSet) func(context.Context, []string) error {
+			settings := defineSettings(flags)
+			return func(ctx context.Context, _ []string) error { return runAgent(ctx, settings) }
+		},
+	})
+}
+
+func runAgent(ctx context.Context, settings *settingsFlags) error {
+	reload := make(chan os.Signal, 1)
+	signal.Notify(reload, syscall.SIGHUP)
+	options := settings.unattended(agent.Service)
+	var running atomic.Pointer[agent.Agent]
+	go systemd.Watchdog(ctx, func(ctx context.Context) bool {
+		a := running.Load()
+		return a == nil || a.Alive(ctx)
+	})
+
+	a, err := agent.Start(options)
+	systemd.Ready()
+	if errors.Is(err, journal.ErrLocked) {
+		const waiting = "waiting for another drainhold process to release the journal"
+		options.Log.Warn(waiting, "directory", options.Paths.StateDir)
+		systemd.Status(waiting)
+	}
+	for errors.Is(err, journal.ErrLocked) {
+		if pause(ctx, 250*time.Millisecond) != nil {
+			return nil //nolint:nilerr // Being told to stop is no failure.
+		}
+		a, err = agent.Start(options)
+	}
+	if err != nil {
+		return err
+	}
+	defer a.Close()
+	running.Store(a)
+	options.Log.Info("the agent has started", "version", options.Version)
+
+	for {
+		select {
+		case <-reload:
+			c, err := config.Load(options.Paths, settings.overrides)
+			if err == nil {
+				c, _ = config.LoadOrLastGood(options.Paths, settings.overrides)
+				options.Log.SetLevel(hclog.LevelFromString(c.LogLevel))
+			}
+			a.Reload(c, err)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

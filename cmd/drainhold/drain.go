@@ -1,0 +1,188 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/drainhold/drainhold/agent"
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/control"
+)
+
+// timeoutGrace is how long after -timeout the agent's own verdict is waited for.
+const timeoutGrace = 2 * time.Second
+
+func init() {
+	register(command{
+		name:    "drain",
+		summary: "Drain this node, follow it, and give the verdict",
+		help: `Workloads leave first, then system jobs by rising priority, then CSI plugins.
+The last line is the verdict. After Ctrl-C, run it again to carry on.
+
+Exit 0 means clear, 1 not clear, and 2 that it could not begin and changed
+nothing.`,
+		example: "drainhold drain -deadline 10m -m \"kernel update\"",
+		define:  defineDrain,
+	})
+}
+
+type drainFlags struct {
+	settings                                *settingsFlags
+	terms                                   drain.Request
+	enable, disable, keepIneligible, detach bool
+	json                                    bool
+}
+
+func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
+	d := &drainFlags{settings: defineSettings(flags)}
+	durationFlag(flags, &d.terms.Deadline, "deadline", "Force the remaining work to stop after `DURATION`. Default: from -timeout, or 1h.")
+	durationFlag(flags, &d.terms.Timeout, "timeout", "Give up, not clear, after `DURATION`. Default: the deadline plus the slowest stops.")
+	flags.BoolVar(&d.terms.Force, "force", false, "Stop the workloads now, without their migrate pacing.")
+	flags.BoolVar(&d.terms.NoDeadline, "no-deadline", false, "Never force anything to stop.")
+	flags.BoolVar(&d.terms.IgnoreSystem, "ignore-system", false, "Leave system jobs running.")
+	flags.BoolVar(&d.terms.WaitReplacements, "wait-replacements", false, "Hold until the services' replacements are healthy elsewhere.")
+	flags.BoolVar(&d.terms.ResumeAfterBoot, "resume-after-boot", false, "Have the agent return the node to service after the next boot.")
+	flags.BoolVar(&d.terms.Monitor, "monitor", false, "Follow and confirm the drain under way, and start none.")
+	flags.StringVar(&d.terms.Message, "m", "", "Record `MESSAGE` with the drain.")
+	metaFlag(flags, &d.terms.Meta)
+	flags.BoolVar(&d.detach, "detach", false, "Return once the drain has begun. Needs the running agent.")
+	flags.BoolVar(&d.disable, "disable", false, "End the drain instead, as resume does.")
+	flags.BoolVar(&d.keepIneligible, "keep-ineligible", false, "With -disable, leave the node ineligible.")
+	flags.BoolVar(&d.enable, "enable", false, "Accepted as in nomad node drain. It is the default.")
+	flags.Bool("self", true, "Accepted as in nomad node drain. The node is always this host's.")
+	flags.Bool("yes", false, "Accepted as in nomad node drain. Nothing is ever asked.")
+	flags.BoolVar(&d.json, "json", false, "Print each event as one line of JSON.")
+	return func(ctx context.Context, _ []string) error {
+		if conflict := d.conflict(); conflict != "" {
+			return command{name: "drain"}.badUsage(conflict)
+		}
+		d.terms.Message = strings.ToValidUTF8(d.terms.Message, "\ufffd")
+		if d.disable {
+			return resume(ctx, d.settings, control.ResumeRequest{KeepIneligible: d.keepIneligible, Message: d.terms.Message, Meta: d.terms.Meta}, d.json)
+		}
+		return d.run(ctx)
+	}
+}
+
+func (d *drainFlags) conflict() string {
+	q := d.terms
+	setsTerms := q.Deadline != 0 || q.Force || q.NoDeadline || q.IgnoreSystem || q.ResumeAfterBoot
+	switch {
+	case q.Force && q.NoDeadline, q.Deadline != 0 && (q.Force || q.NoDeadline):
+		return "-deadline, -force and -no-deadline exclude each other: give one of them"
+	case d.enable && d.disable:
+		return "-enable and -disable exclude each other: give one of them"
+	case d.disable && (setsTerms || q.WaitReplacements || q.Monitor):
+		return "-disable ends a drain: leave out the flags that set one up"
+	case d.keepIneligible && !d.disable:
+		return "-keep-ineligible goes with -disable: a drained node stays ineligible anyway"
+	case q.Monitor && (setsTerms || d.enable || d.detach):
+		return "-monitor follows a drain on its own terms: leave out the flags that set one up"
+	}
+	return ""
+}
+
+func (d *drainFlags) run(parent context.Context) error {
+	ctx := parent
+	if d.terms.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(parent, d.terms.Timeout+timeoutGrace)
+		defer cancel()
+	}
+	out := timeline{out: os.Stdout, json: d.json}
+	f := &follower{show: out.show, connect: func(ctx context.Context) (connection, error) { return d.settings.connect(ctx, agent.Command) }}
+	defer f.close()
+	if err := d.begin(ctx, f); parent.Err() != nil && err != nil {
+		return exitError{exitNotClear, errors.New("interrupted before the drain was confirmed to have begun; see `drainhold status`")}
+	} else if err != nil {
+		return err
+	}
+	if d.detach {
+		out.show(drain.Event{Time: time.Now().UTC(), Drain: f.ticket.DrainID, Kind: drain.KindNotice, Code: "detached",
+			Message: "the agent is draining the node; follow it with `drainhold drain -monitor`"})
+		return nil
+	}
+
+	verdict, err := f.untilVerdict(ctx)
+	if err != nil {
+		verdict = unfinished(f, parent.Err() != nil, err)
+	}
+	if verdict.Verdict.Outcome == drain.OutcomeRefused {
+		return errors.New(verdict.Verdict.Reason)
+	}
+	out.show(verdict)
+	if !verdict.Verdict.Clear {
+		return exitError{code: exitNotClear}
+	}
+	return nil
+}
+
+func (d *drainFlags) begin(ctx context.Context, f *follower) error {
+	callCtx, cancel := context.WithTimeout(ctx, answerWait)
+	defer cancel()
+	for {
+		var err error
+		if f.conn, err = f.connect(callCtx); err != nil {
+			return err
+		}
+		if d.detach {
+			if status, err := f.conn.Status(callCtx, control.StatusRequest{}); err == nil && !status.Agent {
+				return errors.New("-detach needs the running agent, and there is none; run `systemctl start drainhold`, or leave -detach out")
+			}
+		}
+		f.ticket, err = f.conn.Drain(callCtx, control.DrainRequest{Terms: d.terms, NomadAddress: d.settings.address(), Detach: d.detach})
+		switch {
+		case errors.Is(err, control.ErrGone) && pause(callCtx, rejoinRetry) == nil:
+			f.close()
+		case errors.Is(err, control.ErrUnconfirmed):
+			return exitError{exitNotClear, fmt.Errorf("%w; see `drainhold status`", err)}
+		case err != nil && callCtx.Err() != nil && !f.conn.own:
+			return exitError{exitNotClear, errSilent}
+		default:
+			return err
+		}
+	}
+}
+
+// unfinished is the last line of a command that stops following before the verdict.
+func unfinished(f *follower, interrupted bool, cause error) drain.Event {
+	verdict := &drain.Verdict{Outcome: drain.OutcomeInterrupted, Reason: cause.Error()}
+	if errors.Is(cause, context.DeadlineExceeded) {
+		verdict.Outcome, verdict.Reason = drain.OutcomeTimedOut, "out of time"
+	}
+	if interrupted {
+		verdict.Reason = "interrupted"
+	}
+	event := drain.Event{Time: time.Now().UTC(), Drain: f.ticket.DrainID, Kind: drain.KindVerdict, Code: string(verdict.Outcome), Verdict: verdict}
+	state := "the node's state is unknown"
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if f.conn.Agent != nil {
+		if status, err := f.conn.Status(ctx, control.StatusRequest{}); err == nil && status.Node != nil {
+			verdict.Outstanding, state = status.Outstanding, nodeState(*status.Node)
+			if status.Drain != nil {
+				event.Elapsed = status.Drain.Elapsed
+			}
+			if !f.conn.own && status.Drain != nil {
+				state += ", and the agent goes on with the drain"
+			}
+		}
+	}
+	event.Message = fmt.Sprintf("not clear: %s; %s; `drainhold drain` carries on, and `drainhold resume` ends the drain", verdict.Reason, state)
+	return event
+}
+
+func nodeState(node drain.Node) string {
+	switch {
+	case node.Draining:
+		return "the node is ineligible and still draining"
+	case node.Eligible:
+		return "the node is still eligible"
+	}
+	return "the node is ineligible"
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+
+	"github.com/drainhold/drainhold/agent"
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/text"
+)
+
+func init() {
+	register(command{
+		name:    "resume",
+		summary: "End a drain and make this node eligible",
+		help: `Exit 0 means that the servers show it so, 1 that the request was sent but not
+confirmed, and 2 that nothing was changed.`,
+		example: "drainhold resume",
+		define: func(flags *flag.FlagSet) func(context.Context, []string) error {
+			settings := defineSettings(flags)
+			var request control.ResumeRequest
+			flags.BoolVar(&request.KeepIneligible, "keep-ineligible", false, "End the drain, but leave the node ineligible.")
+			asJSON := flags.Bool("json", false, "Print the result as one event in JSON.")
+			return func(ctx context.Context, _ []string) error { return resume(ctx, settings, request, *asJSON) }
+		},
+	})
+}
+
+func resume(ctx context.Context, settings *settingsFlags, request control.ResumeRequest, asJSON bool) error {
+	request.NomadAddress = settings.address()
+	event, err := ask(ctx, settings, agent.Command, func(ctx context.Context, a control.Agent) (drain.Event, error) { return a.Resume(ctx, request) })
+	switch {
+	case errors.Is(err, control.ErrUnconfirmed), errors.Is(err, control.ErrGone), errors.Is(err, errSilent), errors.Is(err, context.Canceled):
+		return exitError{exitNotClear, fmt.Errorf("%w; see `drainhold status`, and run it again", err)}
+	case err != nil:
+		return err
+	case asJSON:
+		return text.WriteJSON(os.Stdout, event)
+	}
+	fmt.Println(text.Clean(event.Message))
+	return nil
+}
