@@ -589,6 +589,183 @@ func (x *StatusResponse) GetStatusJson() []byte {
 	return nil
 }
 
+type CheckRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One of live, ready, armed and drained.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckRequest) Reset() {
+	*x = CheckRequest{}
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckRequest) ProtoMessage() {}
+
+func (x *CheckRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
+func (*CheckRequest) Descriptor() ([]byte, []int) {
+	return file_drainhold_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CheckRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type CheckResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ResultJson    []byte                 `protobuf:"bytes,1,opt,name=result_json,json=resultJson,proto3" json:"result_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckResponse) Reset() {
+	*x = CheckResponse{}
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckResponse) ProtoMessage() {}
+
+func (x *CheckResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
+func (*CheckResponse) Descriptor() ([]byte, []int) {
+	return file_drainhold_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CheckResponse) GetResultJson() []byte {
+	if x != nil {
+		return x.ResultJson
+	}
+	return nil
+}
+
+type DoctorRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	NomadAddress  string                 `protobuf:"bytes,1,opt,name=nomad_address,json=nomadAddress,proto3" json:"nomad_address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DoctorRequest) Reset() {
+	*x = DoctorRequest{}
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DoctorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DoctorRequest) ProtoMessage() {}
+
+func (x *DoctorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DoctorRequest.ProtoReflect.Descriptor instead.
+func (*DoctorRequest) Descriptor() ([]byte, []int) {
+	return file_drainhold_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *DoctorRequest) GetNomadAddress() string {
+	if x != nil {
+		return x.NomadAddress
+	}
+	return ""
+}
+
+type DoctorResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ReportJson    []byte                 `protobuf:"bytes,1,opt,name=report_json,json=reportJson,proto3" json:"report_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DoctorResponse) Reset() {
+	*x = DoctorResponse{}
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DoctorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DoctorResponse) ProtoMessage() {}
+
+func (x *DoctorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DoctorResponse.ProtoReflect.Descriptor instead.
+func (*DoctorResponse) Descriptor() ([]byte, []int) {
+	return file_drainhold_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *DoctorResponse) GetReportJson() []byte {
+	if x != nil {
+		return x.ReportJson
+	}
+	return nil
+}
+
 var File_drainhold_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_drainhold_agent_v1_agent_proto_rawDesc = "" +
@@ -642,12 +819,24 @@ const file_drainhold_agent_v1_agent_proto_rawDesc = "" +
 	"\rnomad_address\x18\x02 \x01(\tR\fnomadAddress\"1\n" +
 	"\x0eStatusResponse\x12\x1f\n" +
 	"\vstatus_json\x18\x01 \x01(\fR\n" +
-	"statusJson2\xd1\x02\n" +
+	"statusJson\"\"\n" +
+	"\fCheckRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"0\n" +
+	"\rCheckResponse\x12\x1f\n" +
+	"\vresult_json\x18\x01 \x01(\fR\n" +
+	"resultJson\"4\n" +
+	"\rDoctorRequest\x12#\n" +
+	"\rnomad_address\x18\x01 \x01(\tR\fnomadAddress\"1\n" +
+	"\x0eDoctorResponse\x12\x1f\n" +
+	"\vreport_json\x18\x01 \x01(\fR\n" +
+	"reportJson2\xf0\x03\n" +
 	"\fAgentService\x12L\n" +
 	"\x05Drain\x12 .drainhold.agent.v1.DrainRequest\x1a!.drainhold.agent.v1.DrainResponse\x12Q\n" +
 	"\x06Follow\x12!.drainhold.agent.v1.FollowRequest\x1a\".drainhold.agent.v1.FollowResponse0\x01\x12O\n" +
 	"\x06Resume\x12!.drainhold.agent.v1.ResumeRequest\x1a\".drainhold.agent.v1.ResumeResponse\x12O\n" +
-	"\x06Status\x12!.drainhold.agent.v1.StatusRequest\x1a\".drainhold.agent.v1.StatusResponseBAZ?github.com/drainhold/drainhold/proto/drainhold/agent/v1;agentv1b\x06proto3"
+	"\x06Status\x12!.drainhold.agent.v1.StatusRequest\x1a\".drainhold.agent.v1.StatusResponse\x12L\n" +
+	"\x05Check\x12 .drainhold.agent.v1.CheckRequest\x1a!.drainhold.agent.v1.CheckResponse\x12O\n" +
+	"\x06Doctor\x12!.drainhold.agent.v1.DoctorRequest\x1a\".drainhold.agent.v1.DoctorResponseBAZ?github.com/drainhold/drainhold/proto/drainhold/agent/v1;agentv1b\x06proto3"
 
 var (
 	file_drainhold_agent_v1_agent_proto_rawDescOnce sync.Once
@@ -661,7 +850,7 @@ func file_drainhold_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_drainhold_agent_v1_agent_proto_rawDescData
 }
 
-var file_drainhold_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_drainhold_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_drainhold_agent_v1_agent_proto_goTypes = []any{
 	(*DrainTerms)(nil),          // 0: drainhold.agent.v1.DrainTerms
 	(*DrainRequest)(nil),        // 1: drainhold.agent.v1.DrainRequest
@@ -672,26 +861,34 @@ var file_drainhold_agent_v1_agent_proto_goTypes = []any{
 	(*ResumeResponse)(nil),      // 6: drainhold.agent.v1.ResumeResponse
 	(*StatusRequest)(nil),       // 7: drainhold.agent.v1.StatusRequest
 	(*StatusResponse)(nil),      // 8: drainhold.agent.v1.StatusResponse
-	nil,                         // 9: drainhold.agent.v1.DrainTerms.MetaEntry
-	nil,                         // 10: drainhold.agent.v1.ResumeRequest.MetaEntry
-	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
+	(*CheckRequest)(nil),        // 9: drainhold.agent.v1.CheckRequest
+	(*CheckResponse)(nil),       // 10: drainhold.agent.v1.CheckResponse
+	(*DoctorRequest)(nil),       // 11: drainhold.agent.v1.DoctorRequest
+	(*DoctorResponse)(nil),      // 12: drainhold.agent.v1.DoctorResponse
+	nil,                         // 13: drainhold.agent.v1.DrainTerms.MetaEntry
+	nil,                         // 14: drainhold.agent.v1.ResumeRequest.MetaEntry
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
 }
 var file_drainhold_agent_v1_agent_proto_depIdxs = []int32{
-	11, // 0: drainhold.agent.v1.DrainTerms.deadline:type_name -> google.protobuf.Duration
-	11, // 1: drainhold.agent.v1.DrainTerms.timeout:type_name -> google.protobuf.Duration
-	9,  // 2: drainhold.agent.v1.DrainTerms.meta:type_name -> drainhold.agent.v1.DrainTerms.MetaEntry
+	15, // 0: drainhold.agent.v1.DrainTerms.deadline:type_name -> google.protobuf.Duration
+	15, // 1: drainhold.agent.v1.DrainTerms.timeout:type_name -> google.protobuf.Duration
+	13, // 2: drainhold.agent.v1.DrainTerms.meta:type_name -> drainhold.agent.v1.DrainTerms.MetaEntry
 	0,  // 3: drainhold.agent.v1.DrainRequest.terms:type_name -> drainhold.agent.v1.DrainTerms
-	10, // 4: drainhold.agent.v1.ResumeRequest.meta:type_name -> drainhold.agent.v1.ResumeRequest.MetaEntry
+	14, // 4: drainhold.agent.v1.ResumeRequest.meta:type_name -> drainhold.agent.v1.ResumeRequest.MetaEntry
 	1,  // 5: drainhold.agent.v1.AgentService.Drain:input_type -> drainhold.agent.v1.DrainRequest
 	3,  // 6: drainhold.agent.v1.AgentService.Follow:input_type -> drainhold.agent.v1.FollowRequest
 	5,  // 7: drainhold.agent.v1.AgentService.Resume:input_type -> drainhold.agent.v1.ResumeRequest
 	7,  // 8: drainhold.agent.v1.AgentService.Status:input_type -> drainhold.agent.v1.StatusRequest
-	2,  // 9: drainhold.agent.v1.AgentService.Drain:output_type -> drainhold.agent.v1.DrainResponse
-	4,  // 10: drainhold.agent.v1.AgentService.Follow:output_type -> drainhold.agent.v1.FollowResponse
-	6,  // 11: drainhold.agent.v1.AgentService.Resume:output_type -> drainhold.agent.v1.ResumeResponse
-	8,  // 12: drainhold.agent.v1.AgentService.Status:output_type -> drainhold.agent.v1.StatusResponse
-	9,  // [9:13] is the sub-list for method output_type
-	5,  // [5:9] is the sub-list for method input_type
+	9,  // 9: drainhold.agent.v1.AgentService.Check:input_type -> drainhold.agent.v1.CheckRequest
+	11, // 10: drainhold.agent.v1.AgentService.Doctor:input_type -> drainhold.agent.v1.DoctorRequest
+	2,  // 11: drainhold.agent.v1.AgentService.Drain:output_type -> drainhold.agent.v1.DrainResponse
+	4,  // 12: drainhold.agent.v1.AgentService.Follow:output_type -> drainhold.agent.v1.FollowResponse
+	6,  // 13: drainhold.agent.v1.AgentService.Resume:output_type -> drainhold.agent.v1.ResumeResponse
+	8,  // 14: drainhold.agent.v1.AgentService.Status:output_type -> drainhold.agent.v1.StatusResponse
+	10, // 15: drainhold.agent.v1.AgentService.Check:output_type -> drainhold.agent.v1.CheckResponse
+	12, // 16: drainhold.agent.v1.AgentService.Doctor:output_type -> drainhold.agent.v1.DoctorResponse
+	11, // [11:17] is the sub-list for method output_type
+	5,  // [5:11] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
 	5,  // [5:5] is the sub-list for extension extendee
 	0,  // [0:5] is the sub-list for field type_name
@@ -708,7 +905,7 @@ func file_drainhold_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drainhold_agent_v1_agent_proto_rawDesc), len(file_drainhold_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
