@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+
+	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/text"
+)
+
+func init() {
+	register(command{
+		name:    "config validate",
+		summary: "Check a configuration file or directory",
+		help: `It names the file and line of each mistake, and contacts nothing. Exit 0 means
+valid, and 2 not valid. Without PATH it checks what the agent would read.`,
+		example:   "drainhold config validate /etc/drainhold/drainhold.hcl",
+		arguments: "[PATH]",
+		define: func(flags *flag.FlagSet) func(context.Context, []string) error {
+			path := flags.String("config", "", "The configuration file or directory at `PATH`. Overrides DRAINHOLD_CONFIG.")
+			return func(_ context.Context, args []string) error {
+				if len(args) > 1 {
+					return command{name: "config validate"}.badUsage("give one file or directory")
+				} else if len(args) == 1 {
+					*path = args[0]
+				}
+				return validateConfig(config.FindPaths(*path))
+			}
+		},
+	})
+}
+
+func validateConfig(paths config.Paths) error {
+	if _, err := config.Load(paths, nil); err != nil {
+		return err
+	}
+	if _, err := os.Stat(paths.Config); err != nil {
+		fmt.Println(text.Clean(paths.Config + " does not exist, so the default settings apply"))
+	} else {
+		fmt.Println(text.Clean(paths.Config + " is valid"))
+	}
+	return nil
+}
