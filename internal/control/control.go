@@ -27,6 +27,7 @@ type Agent interface {
 	// Resume ends a drain, and returns the event that records it.
 	Resume(ctx context.Context, request ResumeRequest) (drain.Event, error)
 	Status(ctx context.Context, request StatusRequest) (Status, error)
+	Views
 }
 
 // DrainRequest asks for a drain.

@@ -766,6 +766,209 @@ func (x *DoctorResponse) GetReportJson() []byte {
 	return nil
 }
 
+type PreviewRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Terms         *DrainTerms            `protobuf:"bytes,1,opt,name=terms,proto3" json:"terms,omitempty"`
+	NomadAddress  string                 `protobuf:"bytes,2,opt,name=nomad_address,json=nomadAddress,proto3" json:"nomad_address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewRequest) Reset() {
+	*x = PreviewRequest{}
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewRequest) ProtoMessage() {}
+
+func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
+func (*PreviewRequest) Descriptor() ([]byte, []int) {
+	return file_drainhold_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PreviewRequest) GetTerms() *DrainTerms {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+func (x *PreviewRequest) GetNomadAddress() string {
+	if x != nil {
+		return x.NomadAddress
+	}
+	return ""
+}
+
+type PreviewResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PreviewJson   []byte                 `protobuf:"bytes,1,opt,name=preview_json,json=previewJson,proto3" json:"preview_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewResponse) Reset() {
+	*x = PreviewResponse{}
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewResponse) ProtoMessage() {}
+
+func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
+func (*PreviewResponse) Descriptor() ([]byte, []int) {
+	return file_drainhold_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PreviewResponse) GetPreviewJson() []byte {
+	if x != nil {
+		return x.PreviewJson
+	}
+	return nil
+}
+
+type ReportRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, the start of the ID of the only drain wanted.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Leave out the drains on request.
+	Shutdowns bool `protobuf:"varint,2,opt,name=shutdowns,proto3" json:"shutdowns,omitempty"`
+	// How many of the newest drains get a timeline.
+	Full          int64 `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportRequest) Reset() {
+	*x = ReportRequest{}
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportRequest) ProtoMessage() {}
+
+func (x *ReportRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
+func (*ReportRequest) Descriptor() ([]byte, []int) {
+	return file_drainhold_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ReportRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ReportRequest) GetShutdowns() bool {
+	if x != nil {
+		return x.Shutdowns
+	}
+	return false
+}
+
+func (x *ReportRequest) GetFull() int64 {
+	if x != nil {
+		return x.Full
+	}
+	return 0
+}
+
+type ReportResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ReportJson    []byte                 `protobuf:"bytes,1,opt,name=report_json,json=reportJson,proto3" json:"report_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportResponse) Reset() {
+	*x = ReportResponse{}
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportResponse) ProtoMessage() {}
+
+func (x *ReportResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drainhold_agent_v1_agent_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
+func (*ReportResponse) Descriptor() ([]byte, []int) {
+	return file_drainhold_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ReportResponse) GetReportJson() []byte {
+	if x != nil {
+		return x.ReportJson
+	}
+	return nil
+}
+
 var File_drainhold_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_drainhold_agent_v1_agent_proto_rawDesc = "" +
@@ -829,12 +1032,26 @@ const file_drainhold_agent_v1_agent_proto_rawDesc = "" +
 	"\rnomad_address\x18\x01 \x01(\tR\fnomadAddress\"1\n" +
 	"\x0eDoctorResponse\x12\x1f\n" +
 	"\vreport_json\x18\x01 \x01(\fR\n" +
-	"reportJson2\xf0\x03\n" +
+	"reportJson\"k\n" +
+	"\x0ePreviewRequest\x124\n" +
+	"\x05terms\x18\x01 \x01(\v2\x1e.drainhold.agent.v1.DrainTermsR\x05terms\x12#\n" +
+	"\rnomad_address\x18\x02 \x01(\tR\fnomadAddress\"4\n" +
+	"\x0fPreviewResponse\x12!\n" +
+	"\fpreview_json\x18\x01 \x01(\fR\vpreviewJson\"Q\n" +
+	"\rReportRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
+	"\tshutdowns\x18\x02 \x01(\bR\tshutdowns\x12\x12\n" +
+	"\x04full\x18\x03 \x01(\x03R\x04full\"1\n" +
+	"\x0eReportResponse\x12\x1f\n" +
+	"\vreport_json\x18\x01 \x01(\fR\n" +
+	"reportJson2\x95\x05\n" +
 	"\fAgentService\x12L\n" +
 	"\x05Drain\x12 .drainhold.agent.v1.DrainRequest\x1a!.drainhold.agent.v1.DrainResponse\x12Q\n" +
 	"\x06Follow\x12!.drainhold.agent.v1.FollowRequest\x1a\".drainhold.agent.v1.FollowResponse0\x01\x12O\n" +
 	"\x06Resume\x12!.drainhold.agent.v1.ResumeRequest\x1a\".drainhold.agent.v1.ResumeResponse\x12O\n" +
-	"\x06Status\x12!.drainhold.agent.v1.StatusRequest\x1a\".drainhold.agent.v1.StatusResponse\x12L\n" +
+	"\x06Status\x12!.drainhold.agent.v1.StatusRequest\x1a\".drainhold.agent.v1.StatusResponse\x12R\n" +
+	"\aPreview\x12\".drainhold.agent.v1.PreviewRequest\x1a#.drainhold.agent.v1.PreviewResponse\x12O\n" +
+	"\x06Report\x12!.drainhold.agent.v1.ReportRequest\x1a\".drainhold.agent.v1.ReportResponse\x12L\n" +
 	"\x05Check\x12 .drainhold.agent.v1.CheckRequest\x1a!.drainhold.agent.v1.CheckResponse\x12O\n" +
 	"\x06Doctor\x12!.drainhold.agent.v1.DoctorRequest\x1a\".drainhold.agent.v1.DoctorResponseBAZ?github.com/drainhold/drainhold/proto/drainhold/agent/v1;agentv1b\x06proto3"
 
@@ -850,7 +1067,7 @@ func file_drainhold_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_drainhold_agent_v1_agent_proto_rawDescData
 }
 
-var file_drainhold_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_drainhold_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_drainhold_agent_v1_agent_proto_goTypes = []any{
 	(*DrainTerms)(nil),          // 0: drainhold.agent.v1.DrainTerms
 	(*DrainRequest)(nil),        // 1: drainhold.agent.v1.DrainRequest
@@ -865,33 +1082,42 @@ var file_drainhold_agent_v1_agent_proto_goTypes = []any{
 	(*CheckResponse)(nil),       // 10: drainhold.agent.v1.CheckResponse
 	(*DoctorRequest)(nil),       // 11: drainhold.agent.v1.DoctorRequest
 	(*DoctorResponse)(nil),      // 12: drainhold.agent.v1.DoctorResponse
-	nil,                         // 13: drainhold.agent.v1.DrainTerms.MetaEntry
-	nil,                         // 14: drainhold.agent.v1.ResumeRequest.MetaEntry
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(*PreviewRequest)(nil),      // 13: drainhold.agent.v1.PreviewRequest
+	(*PreviewResponse)(nil),     // 14: drainhold.agent.v1.PreviewResponse
+	(*ReportRequest)(nil),       // 15: drainhold.agent.v1.ReportRequest
+	(*ReportResponse)(nil),      // 16: drainhold.agent.v1.ReportResponse
+	nil,                         // 17: drainhold.agent.v1.DrainTerms.MetaEntry
+	nil,                         // 18: drainhold.agent.v1.ResumeRequest.MetaEntry
+	(*durationpb.Duration)(nil), // 19: google.protobuf.Duration
 }
 var file_drainhold_agent_v1_agent_proto_depIdxs = []int32{
-	15, // 0: drainhold.agent.v1.DrainTerms.deadline:type_name -> google.protobuf.Duration
-	15, // 1: drainhold.agent.v1.DrainTerms.timeout:type_name -> google.protobuf.Duration
-	13, // 2: drainhold.agent.v1.DrainTerms.meta:type_name -> drainhold.agent.v1.DrainTerms.MetaEntry
+	19, // 0: drainhold.agent.v1.DrainTerms.deadline:type_name -> google.protobuf.Duration
+	19, // 1: drainhold.agent.v1.DrainTerms.timeout:type_name -> google.protobuf.Duration
+	17, // 2: drainhold.agent.v1.DrainTerms.meta:type_name -> drainhold.agent.v1.DrainTerms.MetaEntry
 	0,  // 3: drainhold.agent.v1.DrainRequest.terms:type_name -> drainhold.agent.v1.DrainTerms
-	14, // 4: drainhold.agent.v1.ResumeRequest.meta:type_name -> drainhold.agent.v1.ResumeRequest.MetaEntry
-	1,  // 5: drainhold.agent.v1.AgentService.Drain:input_type -> drainhold.agent.v1.DrainRequest
-	3,  // 6: drainhold.agent.v1.AgentService.Follow:input_type -> drainhold.agent.v1.FollowRequest
-	5,  // 7: drainhold.agent.v1.AgentService.Resume:input_type -> drainhold.agent.v1.ResumeRequest
-	7,  // 8: drainhold.agent.v1.AgentService.Status:input_type -> drainhold.agent.v1.StatusRequest
-	9,  // 9: drainhold.agent.v1.AgentService.Check:input_type -> drainhold.agent.v1.CheckRequest
-	11, // 10: drainhold.agent.v1.AgentService.Doctor:input_type -> drainhold.agent.v1.DoctorRequest
-	2,  // 11: drainhold.agent.v1.AgentService.Drain:output_type -> drainhold.agent.v1.DrainResponse
-	4,  // 12: drainhold.agent.v1.AgentService.Follow:output_type -> drainhold.agent.v1.FollowResponse
-	6,  // 13: drainhold.agent.v1.AgentService.Resume:output_type -> drainhold.agent.v1.ResumeResponse
-	8,  // 14: drainhold.agent.v1.AgentService.Status:output_type -> drainhold.agent.v1.StatusResponse
-	10, // 15: drainhold.agent.v1.AgentService.Check:output_type -> drainhold.agent.v1.CheckResponse
-	12, // 16: drainhold.agent.v1.AgentService.Doctor:output_type -> drainhold.agent.v1.DoctorResponse
-	11, // [11:17] is the sub-list for method output_type
-	5,  // [5:11] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	18, // 4: drainhold.agent.v1.ResumeRequest.meta:type_name -> drainhold.agent.v1.ResumeRequest.MetaEntry
+	0,  // 5: drainhold.agent.v1.PreviewRequest.terms:type_name -> drainhold.agent.v1.DrainTerms
+	1,  // 6: drainhold.agent.v1.AgentService.Drain:input_type -> drainhold.agent.v1.DrainRequest
+	3,  // 7: drainhold.agent.v1.AgentService.Follow:input_type -> drainhold.agent.v1.FollowRequest
+	5,  // 8: drainhold.agent.v1.AgentService.Resume:input_type -> drainhold.agent.v1.ResumeRequest
+	7,  // 9: drainhold.agent.v1.AgentService.Status:input_type -> drainhold.agent.v1.StatusRequest
+	13, // 10: drainhold.agent.v1.AgentService.Preview:input_type -> drainhold.agent.v1.PreviewRequest
+	15, // 11: drainhold.agent.v1.AgentService.Report:input_type -> drainhold.agent.v1.ReportRequest
+	9,  // 12: drainhold.agent.v1.AgentService.Check:input_type -> drainhold.agent.v1.CheckRequest
+	11, // 13: drainhold.agent.v1.AgentService.Doctor:input_type -> drainhold.agent.v1.DoctorRequest
+	2,  // 14: drainhold.agent.v1.AgentService.Drain:output_type -> drainhold.agent.v1.DrainResponse
+	4,  // 15: drainhold.agent.v1.AgentService.Follow:output_type -> drainhold.agent.v1.FollowResponse
+	6,  // 16: drainhold.agent.v1.AgentService.Resume:output_type -> drainhold.agent.v1.ResumeResponse
+	8,  // 17: drainhold.agent.v1.AgentService.Status:output_type -> drainhold.agent.v1.StatusResponse
+	14, // 18: drainhold.agent.v1.AgentService.Preview:output_type -> drainhold.agent.v1.PreviewResponse
+	16, // 19: drainhold.agent.v1.AgentService.Report:output_type -> drainhold.agent.v1.ReportResponse
+	10, // 20: drainhold.agent.v1.AgentService.Check:output_type -> drainhold.agent.v1.CheckResponse
+	12, // 21: drainhold.agent.v1.AgentService.Doctor:output_type -> drainhold.agent.v1.DoctorResponse
+	14, // [14:22] is the sub-list for method output_type
+	6,  // [6:14] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_drainhold_agent_v1_agent_proto_init() }
@@ -905,7 +1131,7 @@ func file_drainhold_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drainhold_agent_v1_agent_proto_rawDesc), len(file_drainhold_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,12 +27,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AgentService_Drain_FullMethodName  = "/drainhold.agent.v1.AgentService/Drain"
-	AgentService_Follow_FullMethodName = "/drainhold.agent.v1.AgentService/Follow"
-	AgentService_Resume_FullMethodName = "/drainhold.agent.v1.AgentService/Resume"
-	AgentService_Status_FullMethodName = "/drainhold.agent.v1.AgentService/Status"
-	AgentService_Check_FullMethodName  = "/drainhold.agent.v1.AgentService/Check"
-	AgentService_Doctor_FullMethodName = "/drainhold.agent.v1.AgentService/Doctor"
+	AgentService_Drain_FullMethodName   = "/drainhold.agent.v1.AgentService/Drain"
+	AgentService_Follow_FullMethodName  = "/drainhold.agent.v1.AgentService/Follow"
+	AgentService_Resume_FullMethodName  = "/drainhold.agent.v1.AgentService/Resume"
+	AgentService_Status_FullMethodName  = "/drainhold.agent.v1.AgentService/Status"
+	AgentService_Preview_FullMethodName = "/drainhold.agent.v1.AgentService/Preview"
+	AgentService_Report_FullMethodName  = "/drainhold.agent.v1.AgentService/Report"
+	AgentService_Check_FullMethodName   = "/drainhold.agent.v1.AgentService/Check"
+	AgentService_Doctor_FullMethodName  = "/drainhold.agent.v1.AgentService/Doctor"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -50,6 +52,10 @@ type AgentServiceClient interface {
 	Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error)
 	// Status describes the node.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
+	// Preview works out what a drain would do, and changes nothing.
+	Preview(ctx context.Context, in *PreviewRequest, opts ...grpc.CallOption) (*PreviewResponse, error)
+	// Report describes past drains.
+	Report(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ReportResponse, error)
 	// Check answers one health check from cached state.
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error)
 	// Doctor examines the host with the agent's own token and settings.
@@ -113,6 +119,26 @@ func (c *agentServiceClient) Status(ctx context.Context, in *StatusRequest, opts
 	return out, nil
 }
 
+func (c *agentServiceClient) Preview(ctx context.Context, in *PreviewRequest, opts ...grpc.CallOption) (*PreviewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PreviewResponse)
+	err := c.cc.Invoke(ctx, AgentService_Preview_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) Report(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ReportResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportResponse)
+	err := c.cc.Invoke(ctx, AgentService_Report_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CheckResponse)
@@ -148,6 +174,10 @@ type AgentServiceServer interface {
 	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
 	// Status describes the node.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
+	// Preview works out what a drain would do, and changes nothing.
+	Preview(context.Context, *PreviewRequest) (*PreviewResponse, error)
+	// Report describes past drains.
+	Report(context.Context, *ReportRequest) (*ReportResponse, error)
 	// Check answers one health check from cached state.
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
 	// Doctor examines the host with the agent's own token and settings.
@@ -173,6 +203,12 @@ func (UnimplementedAgentServiceServer) Resume(context.Context, *ResumeRequest) (
 }
 func (UnimplementedAgentServiceServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
+}
+func (UnimplementedAgentServiceServer) Preview(context.Context, *PreviewRequest) (*PreviewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Preview not implemented")
+}
+func (UnimplementedAgentServiceServer) Report(context.Context, *ReportRequest) (*ReportResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Report not implemented")
 }
 func (UnimplementedAgentServiceServer) Check(context.Context, *CheckRequest) (*CheckResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Check not implemented")
@@ -266,6 +302,42 @@ func _AgentService_Status_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_Preview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PreviewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).Preview(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_Preview_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).Preview(ctx, req.(*PreviewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_Report_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).Report(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_Report_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).Report(ctx, req.(*ReportRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_Check_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CheckRequest)
 	if err := dec(in); err != nil {
@@ -320,6 +392,14 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Status",
 			Handler:    _AgentService_Status_Handler,
+		},
+		{
+			MethodName: "Preview",
+			Handler:    _AgentService_Preview_Handler,
+		},
+		{
+			MethodName: "Report",
+			Handler:    _AgentService_Report_Handler,
 		},
 		{
 			MethodName: "Check",

@@ -1,0 +1,200 @@
+package drain
+
+import (
+	"errors"
+	"slices"
+	"time"
+)
+
+// The usual times, for a healthy cluster whose tasks exit at their signal.
+const (
+	// usualRelease is Nomad's batching of the allocations that it lets go.
+	usualRelease = time.Second
+	// usualStart is a replacement's start and the report of its health.
+	usualStart = 500 * time.Millisecond
+	// usualStop is a stop's way to the client and its status's way back.
+	usualStop = 500 * time.Millisecond
+)
+
+// Preview is what a drain would do if it began now. All times are in seconds,
+// and nil where there is no bound.
+type Preview struct {
+	Node Node `json:"node"`
+	// Deadline and Timeout are those given, or else derived.
+	Deadline *float64 `json:"deadline_seconds"`
+	Timeout  *float64 `json:"timeout_seconds"`
+	// Expected leaves out how long batch jobs go on, which nobody knows.
+	Expected float64  `json:"expected_seconds"`
+	Worst    *float64 `json:"worst_seconds"`
+	// Fits is false if the timeout leaves too little time after the deadline.
+	Fits   bool           `json:"fits"`
+	Stages []PlannedStage `json:"stages"`
+	// Ignored are the system jobs that would stay.
+	Ignored  []Ref     `json:"ignored"`
+	Warnings []Warning `json:"warnings"`
+}
+
+// PlannedStage is the allocations that would be stopped together.
+type PlannedStage struct {
+	Stage Stage `json:"stage"`
+	// Priority is set for system jobs, which have a stage for each.
+	Priority int            `json:"priority,omitempty"`
+	Expected float64        `json:"expected_seconds"`
+	Worst    *float64       `json:"worst_seconds"`
+	Allocs   []PlannedAlloc `json:"allocations"`
+}
+
+// PlannedAlloc is one allocation's part in a stage.
+type PlannedAlloc struct {
+	Ref
+	Type JobType `json:"type,omitempty"`
+	// Turn is how long after its stage begins it would be told to stop. It is
+	// nil if it would be left to end by itself, or cannot be seen.
+	Turn *float64 `json:"turn_seconds"`
+	// Delay is its shutdown_delay, and LongestStop adds its kill_timeout.
+	Delay       float64 `json:"shutdown_delay_seconds"`
+	LongestStop float64 `json:"longest_stop_seconds"`
+}
+
+// Warning is a harm to expect, or something else to know beforehand.
+type Warning struct {
+	Code string `json:"code"`
+	// Alloc is nil for the whole node, and the first one for a whole group.
+	Alloc   *Ref   `json:"alloc,omitempty"`
+	Message string `json:"message"`
+}
+
+// Circumstances are what a preview needs to know beside the node's state.
+type Circumstances struct {
+	// ForcedBatchIsLost is set if Nomad does not place a batch allocation again
+	// that it stopped at the deadline.
+	ForcedBatchIsLost bool
+	// Interrupted is a drain in the journal that a new request would carry on.
+	Interrupted *State
+}
+
+// Preview works out a drain from the last view, and changes nothing.
+func (m *Machine) Preview(now Instant, request Request, c Circumstances) (Preview, error) {
+	// The real rules decide on a copy, whose events go nowhere.
+	scratch := *m
+	scratch.now, scratch.work, scratch.run = now, Work{}, nil
+	if trouble := scratch.serverTrouble(); trouble != "" {
+		return Preview{}, errors.New(trouble)
+	}
+	f := forecast{run: &run{Machine: &scratch, said: map[topic]bool{}}, Circumstances: c, warnings: []Warning{}}
+	switch {
+	case m.run != nil:
+		f.State = m.run.State
+		f.join(request)
+		f.warn("joined", nil, "drainhold is draining this node already, and the command would join drain "+f.ID)
+	case c.Interrupted != nil:
+		f.State = *c.Interrupted
+		f.join(request)
+		f.warn("joined", nil, "the command would carry on with drain "+f.ID+", which was interrupted")
+	default:
+		f.State = State{Request: request, Started: now, From: now, ForceAt: Never}
+		f.takeOrAdopt()
+	}
+	return f.preview(), nil
+}
+
+// forecast is a drain that is only thought through.
+type forecast struct {
+	*run
+	Circumstances
+	budget   budget
+	warnings []Warning
+}
+
+func (f *forecast) preview() Preview {
+	tiers := tiersOf(f.sorted, f.Request.IgnoreSystem)
+	f.budget = planBudget(f.From, f.Request, tiers)
+	if f.Planned {
+		f.budget.forceAt, f.budget.endsAt, f.budget.squeeze = f.ForceAt, f.EndsAt, f.Squeeze
+	} else if f.onTheirTerms() {
+		f.budget.forceAt = f.theirDeadline()
+		f.budget = f.budget.fit(f.Request)
+	}
+	p := Preview{
+		Node: f.node, Deadline: f.until(f.budget.forceAt), Timeout: f.until(f.budget.endsAt), Fits: f.budget.squeeze >= 1,
+		Stages: []PlannedStage{}, Ignored: []Ref{},
+	}
+	f.warnOfNode(tiers)
+
+	worstEnd := f.now.Add(finalMargin)
+	for _, tier := range tiers {
+		tier.allocs = slices.DeleteFunc(slices.Clone(tier.allocs), func(t *tracked) bool {
+			return t.overAt != 0 && !slices.Contains(t.answers[:], Left)
+		})
+		if len(tier.allocs) == 0 {
+			continue
+		}
+		stage, worst := f.planStage(tier)
+		p.Stages, p.Expected = append(p.Stages, stage), p.Expected+stage.Expected
+		if worst == Never {
+			worstEnd = Never
+		}
+		worstEnd = worstEnd.Add(worst.Sub(f.now))
+	}
+	p.Worst = f.until(min(worstEnd, f.budget.endsAt))
+	if p.Worst != nil {
+		p.Expected = min(p.Expected, *p.Worst)
+	}
+	for _, t := range f.sorted {
+		if f.ignores(t) && t.overAt == 0 {
+			p.Ignored = append(p.Ignored, t.Ref())
+		}
+	}
+	p.Warnings = f.warnings
+	return p
+}
+
+// planStage also returns the latest end of the stage, were it to begin now.
+func (f *forecast) planStage(tier tier) (PlannedStage, Instant) {
+	stage := PlannedStage{Stage: tier.stage, Priority: tier.priority}
+	var expected time.Duration
+	lastTurn := f.now
+	ahead := map[groupKey]int{}
+	for _, t := range tier.allocs {
+		planned := PlannedAlloc{Ref: t.Ref(), Type: t.Type, Delay: t.delayTime().Seconds(), LongestStop: t.stopTime().Seconds()}
+		turn := f.now
+		if tier.stage == Workloads && t.overAt == 0 && (!t.listed || t.unmoved()) {
+			// A replacement that never gets healthy holds the rest until the deadline.
+			turn, lastTurn = Never, max(f.now, f.budget.forceAt)
+			if t.listed && t.Type == Service {
+				turn = f.now.Add(t.pacedTurn(ahead[t.groupKey()]))
+				ahead[t.groupKey()]++
+			}
+			if turn != Never || f.budget.forceAt <= f.now {
+				turn = min(turn, lastTurn)
+			}
+		}
+		if planned.Turn = f.until(turn); turn != Never {
+			expected = max(expected, turn.Sub(f.now)+t.delayTime()+usualStop)
+		}
+		stage.Allocs = append(stage.Allocs, planned)
+	}
+	f.warnOfHarms(tier)
+	worst := lastTurn.Add(max(tier.time, tierMargin))
+	stage.Expected, stage.Worst = expected.Seconds(), f.until(worst)
+	return stage, worst
+}
+
+// pacedTurn is when Nomad lets a service's allocation go, with so many of its
+// group ahead of it. Each round waits for the last one's replacements.
+func (a Alloc) pacedTurn(ahead int) time.Duration {
+	rounds := time.Duration(ahead / max(1, a.MaxParallel))
+	return usualRelease + rounds*(usualStart+a.MinHealthy+usualRelease)
+}
+
+// delayTime is the part of a stop that passes however quickly the tasks exit.
+func (a Alloc) delayTime() time.Duration {
+	a.Tasks = slices.Clone(a.Tasks)
+	for i := range a.Tasks {
+		a.Tasks[i].KillTimeout = 0
+	}
+	if a.Stranger() {
+		return 0
+	}
+	return a.stopTime()
+}
