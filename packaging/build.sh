@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Builds the packages. `make packages` runs it at the top of the checkout, and sets its variables.
+set -euo pipefail
+umask 022
+
+fail() {
+	echo "make packages: $1" >&2
+	exit 2
+}
+
+[[ $VERSION =~ ^[0-9][0-9A-Za-z.+~]*$ ]] ||
+	fail "VERSION is '$VERSION'; write it like 1.2.0 or 1.2.0~rc1, with no v and no dash"
+for format in $FORMATS; do
+	[[ $format =~ ^(deb|rpm|tar)$ ]] || fail "FORMATS has '$format'; choose from deb, rpm and tar"
+done
+
+SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+MAINTAINER=${MAINTAINER:-drainhold maintainers <maintainers@drainhold.invalid>}
+export VERSION SOURCE_DATE_EPOCH MAINTAINER
+
+checkout=$PWD
+mkdir -p "$DIST"
+dist=$(cd "$DIST" && pwd)
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+
+trimpath=-trimpath deb_compression=gzip rpm_compression=gzip:9
+if [ -n "$QUICK" ]; then
+	trimpath=-trimpath=false deb_compression=none rpm_compression=gzip:1
+fi
+
+# compile OS ARCH
+compile() {
+	[ -d "$stage/$1-$2" ] || CGO_ENABLED=0 GOOS=$1 GOARCH=$2 "$GO" build -C "$checkout" "$trimpath" \
+		-ldflags "-s -w -X main.version=$VERSION" -o "$stage/$1-$2/" ./cmd/drainhold ./cmd/drainhold-haproxy
+}
+
+stage_common_files() {
+	cp -R packaging/{acl,etc,systemd} LICENSE "$stage"
+	mkdir "$stage/scripts"
+	for script in packaging/scripts/{deb,rpm}-*.sh; do
+		cat packaging/scripts/common.sh "$script" >"$stage/scripts/${script##*/}"
+	done
+	sed "s/@DEB_COMPRESSION@/$deb_compression/; s/@RPM_COMPRESSION@/$rpm_compression/" packaging/nfpm.yaml >"$stage/nfpm.yaml"
+}
+
+# tarball ARCH
+tarball() {
+	local name=drainhold_${VERSION}_linux_$1
+	mkdir "$name"
+	cp -R bin/* acl etc systemd LICENSE "$name"
+	chmod -R u=rwX,go=rX "$name"
+	chmod 600 "$name/etc/drainhold.env"
+	tar --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -cf - "$name" | gzip -n >"out/$name.tar.gz"
+}
+
+stage_common_files
+cd "$stage"
+mkdir out
+for arch in $ARCHS; do
+	compile linux "$arch"
+	ln -sfn "linux-$arch" bin
+	for format in $FORMATS; do
+		if [ "$format" = tar ]; then
+			tarball "$arch"
+		else
+			ARCH=$arch "$NFPM" package --packager "$format" --target out >/dev/null
+		fi
+	done
+done
+
+cd out
+sha256sum -- drainhold* >SHA256SUMS
+rm -f "$dist"/drainhold[-_]*.{deb,rpm,tar.gz}
+for file in *; do
+	mv "$file" "$dist"
+	echo "$DIST/$file"
+done

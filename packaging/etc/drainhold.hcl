@@ -1,0 +1,125 @@
+## drainhold's settings. A default Nomad client needs none of them.
+##
+## Each setting is shown at its default, where "" means unset. To change one, remove
+## the # from its line and run `systemctl reload drainhold`. Flags and the
+## environment win over this file. Tokens go in drainhold.env, or in a file of
+## their own.
+
+## One of trace, debug, info, warn and error.
+#log_level = "info"
+
+## Where the agent serves health checks and metrics: a loopback address, or "off".
+#http_addr = "127.0.0.1:4656"
+
+## Publish the node's state as dynamic node metadata, where Nomad has that.
+#node_meta = true
+
+## This host's Nomad client.
+nomad {
+  ## Unset, it is 127.0.0.1:4646, with https if a certificate is set.
+  #address = ""
+
+  ## Unset, it is the client's own region.
+  #region = ""
+
+  ## A file that holds the ACL token.
+  #token_file = ""
+
+  ## The CA as a file or a directory, the client certificate with its key, and the
+  ## name in Nomad's certificate.
+  #ca_file = ""
+  #ca_path = ""
+  #cert_file = ""
+  #key_file = ""
+  #tls_server_name = ""
+
+  ## Accept any certificate.
+  #tls_skip_verify = false
+
+  ## Nomad's data directory. Unset, Nomad is asked.
+  #data_dir = ""
+
+  ## Nomad's systemd unit. Another name also needs drop-ins that order drainhold's
+  ## units around it.
+  #unit = "nomad.service"
+}
+
+## This host's Consul agent.
+consul {
+  ## Unset, it is the address that Nomad uses.
+  #address = ""
+
+  ## These mean the same as for Nomad.
+  #token_file = ""
+  #ca_file = ""
+  #ca_path = ""
+  #cert_file = ""
+  #key_file = ""
+  #tls_server_name = ""
+  #tls_skip_verify = false
+}
+
+## The daemon that Nomad's Docker driver uses.
+docker {
+  ## Unset, it is the endpoint in Nomad's settings, or else Docker's usual socket.
+  #host = ""
+
+  ## A directory with ca.pem, cert.pem and key.pem, for a daemon that uses TLS.
+  #cert_path = ""
+}
+
+## Every drain.
+drain {
+  ## Also wait until the allocations that left have healthy replacements.
+  #wait_replacements = false
+
+  ## How long a group waits for room on another node before it is stopped regardless.
+  ## With 0s it waits until the deadline.
+  #capacity_wait = "0s"
+}
+
+## The drain of a host that is going down.
+shutdown {
+  ## The longest that a shutdown is held, the sweep included: from 5s to 25m.
+  #timeout = "5m"
+
+  ## How long to wait for unreachable servers before the tasks are left to the sweep.
+  #server_wait = "30s"
+
+  ## Have batch work that the shutdown cuts short run again.
+  #rerun_batch = true
+}
+
+## The node's return to service.
+boot {
+  ## Make the node eligible after boot, if the shutdown's drain was drainhold's own.
+  #resume = true
+
+  ## Example: checks that must pass first. Each has a URL that must answer 2xx, or a
+  ## command that must exit 0. The timeout is for one try.
+  #check "proxy" {
+  #  http = "http://127.0.0.1:8080/health"
+  #  timeout = "10s"
+  #}
+  #check "storage" {
+  #  command = ["/usr/bin/mountpoint", "-q", "/srv"]
+  #}
+}
+
+## Where every event is posted as JSON.
+webhook {
+  ## Unset, nothing is posted.
+  #url = ""
+
+  ## A file that holds a bearer token for it.
+  #token_file = ""
+}
+
+## Example: a plugin, which is one more witness. An advisory one is reported but
+## does not hold a drain. The settings are the plugin's own.
+#plugin "haproxy" {
+#  path = "/usr/lib/drainhold/drainhold-haproxy"
+#  args = []
+#  advisory = false
+#  settings = { socket = "/run/haproxy/admin.sock" }
+#}

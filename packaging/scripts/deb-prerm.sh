@@ -1,0 +1,4 @@
+if [ "$1" = remove ] && booted; then
+	# shellcheck disable=SC2086 # A list of words.
+	deb-systemd-invoke stop $enabled_units drainhold-sweep.service || true
+fi
