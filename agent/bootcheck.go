@@ -8,11 +8,46 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
+	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/config"
 )
+
+// healthyEnough's error completes "waiting for ...".
+func (a *Agent) healthyEnough(l *link, node drain.Node, pending returnNote) error {
+	if !node.Ready {
+		return errors.New("the node to be ready")
+	}
+	for _, driver := range pending.Drivers {
+		if !slices.Contains(l.node.Facts().Drivers, driver) {
+			return fmt.Errorf("the %s driver to be healthy", driver)
+		}
+	}
+	// The servers may still hold the fingerprint from before the boot.
+	if slices.Contains(pending.Drivers, "docker") {
+		ctx, cancel := context.WithTimeout(a.ctx, dockerProbe)
+		defer cancel()
+		if _, err := l.docker.Containers(ctx, nil); err != nil {
+			return fmt.Errorf("Docker (%w)", err) //nolint:staticcheck // A name.
+		}
+	}
+	status := a.cached.Load().status
+	if status.Node == nil {
+		return errors.New("the list of allocations")
+	}
+	if i := slices.IndexFunc(status.Rows, func(row drain.Row) bool { return row.Stopping }); i >= 0 {
+		return fmt.Errorf("%s to stop", status.Rows[i].Ref)
+	}
+	for _, check := range a.config().Boot.Checks {
+		if err := runCheck(a.ctx, check); err != nil {
+			return fmt.Errorf("check %q to pass (%w)", check.Name, err)
+		}
+	}
+	return nil
+}
 
 // runCheck runs one of the operator's conditions for the node's return.
 func runCheck(ctx context.Context, check config.Check) error {

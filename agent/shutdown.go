@@ -151,6 +151,10 @@ func (a *Agent) watchShutdown() {
 
 // cancelShutdown undoes what the shutdown's drain did.
 func (a *Agent) cancelShutdown() {
+	// logind also calls its shutdown off when another has overtaken it.
+	if stopping, _ := systemd.Stopping(a.ctx); stopping {
+		return
+	}
 	a.post(func() {
 		if !a.shuttingDown() {
 			return

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -42,6 +44,11 @@ func Sweep(ctx context.Context, options Options) error {
 		return err
 	}
 	defer func() { _ = j.Close() }()
+	host := lastKnownHost(j, c)
+	if _, err := os.Stat(host.AllocDir); host.NodeID == "" && errors.Is(err, fs.ErrNotExist) {
+		log.Info("not sweeping: no Nomad client has been seen on this host")
+		return nil
+	}
 
 	now := bootclock.Now()
 	note, under := currentShutdown(j)
@@ -59,7 +66,6 @@ func Sweep(ctx context.Context, options Options) error {
 		j.Commit(journal.Change{Events: events})
 		logEvent(log, events[0])
 	}
-	host := lastKnownHost(j, c)
 	s := sweep.Sweep{
 		Docker: dockerFor(c, host, nil), Processes: processesOf(host),
 		Deregister: consulFor(c, host, func() bool { return true }).Deregister,
