@@ -35,7 +35,7 @@ type drainFlags struct {
 	settings                                *settingsFlags
 	terms                                   drain.Request
 	enable, disable, keepIneligible, detach bool
-	json                                    bool
+	dryRun, json                            bool
 }
 
 func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
@@ -56,12 +56,16 @@ func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
 	flags.BoolVar(&d.enable, "enable", false, "Accepted as in nomad node drain. It is the default.")
 	flags.Bool("self", true, "Accepted as in nomad node drain. The node is always this host's.")
 	flags.Bool("yes", false, "Accepted as in nomad node drain. Nothing is ever asked.")
-	flags.BoolVar(&d.json, "json", false, "Print each event as one line of JSON.")
+	flags.BoolVar(&d.dryRun, "dry-run", false, "Change nothing, and show the stages, the time and the harms to expect.")
+	flags.BoolVar(&d.json, "json", false, "Print each event, or the dry run, as one line of JSON.")
 	return func(ctx context.Context, _ []string) error {
 		if conflict := d.conflict(); conflict != "" {
 			return command{name: "drain"}.badUsage(conflict)
 		}
 		d.terms.Message = strings.ToValidUTF8(d.terms.Message, "\ufffd")
+		if d.dryRun {
+			return d.preview(ctx)
+		}
 		if d.disable {
 			return resume(ctx, d.settings, control.ResumeRequest{KeepIneligible: d.keepIneligible, Message: d.terms.Message, Meta: d.terms.Meta}, d.json)
 		}
@@ -75,6 +79,8 @@ func (d *drainFlags) conflict() string {
 	switch {
 	case q.Force && q.NoDeadline, q.Deadline != 0 && (q.Force || q.NoDeadline):
 		return "-deadline, -force and -no-deadline exclude each other: give one of them"
+	case d.dryRun && (d.disable || q.Monitor):
+		return "-dry-run shows a new drain: leave out -disable and -monitor"
 	case d.enable && d.disable:
 		return "-enable and -disable exclude each other: give one of them"
 	case d.disable && (setsTerms || q.WaitReplacements || q.Monitor):
@@ -108,7 +114,11 @@ func (d *drainFlags) run(parent context.Context) error {
 		return nil
 	}
 
-	verdict, err := f.untilVerdict(ctx)
+	follow := f.followLive
+	if d.json {
+		follow = f.untilVerdict
+	}
+	verdict, err := follow(ctx)
 	if err != nil {
 		verdict = unfinished(f, parent.Err() != nil, err)
 	}

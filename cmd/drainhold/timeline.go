@@ -1,56 +1,78 @@
 package main
 
 import (
-	"fmt"
+	"context"
 	"io"
+	"os"
+	"sync/atomic"
+	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/view"
 )
 
-// timeline prints events, one line each.
+const (
+	// redrawEvery spaces the reads of the agent's state, which cost Nomad nothing.
+	redrawEvery = 250 * time.Millisecond
+	// staleAfter is how long a table may stand while the agent is silent.
+	staleAfter = 3 * time.Second
+)
+
+// timeline prints events: one line each, or above a live table.
 type timeline struct {
-	out  io.Writer
-	json bool
+	out    io.Writer
+	json   bool
+	screen *view.Screen
 }
 
 func (t timeline) show(event drain.Event) {
 	switch {
 	case t.json:
 		_ = text.WriteJSON(t.out, event)
-	case event.Verdict != nil:
-		t.showVerdict(event)
+	case t.screen != nil:
+		t.screen.Log(event)
 	default:
-		fmt.Fprintln(t.out, eventLine(event))
+		_ = view.WriteLines(t.out, view.EventLines(event))
 	}
 }
 
-func eventLine(event drain.Event) string {
-	label := ""
-	switch event.Kind {
-	case drain.KindWarning, drain.KindHarm, drain.KindStall, drain.KindCure:
-		label = string(event.Kind) + ": "
+// followLive is untilVerdict with a live table, where the output is a terminal.
+// The table is gone when it returns.
+func (f *follower) followLive(ctx context.Context) (drain.Event, error) {
+	screen := view.NewScreen(os.Stdout)
+	if screen == nil {
+		return f.untilVerdict(ctx)
 	}
-	return fmt.Sprintf("%6.1fs  %s", event.Elapsed, text.Clean(label+about(event.Alloc)+event.Message))
-}
+	defer screen.Close()
+	f.show = timeline{screen: screen}.show
 
-func about(alloc *drain.Ref) string {
-	if alloc == nil {
-		return ""
+	// The follower replaces its connection when the agent restarts.
+	var current atomic.Pointer[connection]
+	current.Store(new(f.conn))
+	connect := f.connect
+	f.connect = func(ctx context.Context) (connection, error) {
+		conn, err := connect(ctx)
+		if err == nil {
+			current.Store(&conn)
+		}
+		return conn, err
 	}
-	return alloc.String() + ": "
-}
-
-func (t timeline) showVerdict(event drain.Event) {
-	for _, harm := range event.Verdict.Harms {
-		fmt.Fprintln(t.out, text.Clean("harm: "+about(&harm.Alloc)+harm.Message))
-	}
-	for _, item := range event.Verdict.Outstanding {
-		fmt.Fprintln(t.out, outstandingLine(item))
-	}
-	fmt.Fprintln(t.out, text.Clean(event.Message))
-}
-
-func outstandingLine(item drain.Outstanding) string {
-	return text.Clean(fmt.Sprintf("%s (%s): %s%s", item.State, item.Source, about(item.Alloc), item.What))
+	drawCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		for drawCtx.Err() == nil {
+			callCtx, cancel := context.WithTimeout(drawCtx, staleAfter)
+			status, err := current.Load().Status(callCtx, control.StatusRequest{})
+			cancel()
+			if err != nil && drawCtx.Err() == nil {
+				_ = screen.Show(unknownStatus(err))
+			} else if status.Drain != nil {
+				_ = screen.Show(status)
+			}
+			_ = pause(drawCtx, redrawEvery)
+		}
+	}()
+	return f.untilVerdict(ctx)
 }

@@ -1,0 +1,57 @@
+package view
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+// Preview gives a dry run as text. It ends with the times, and with no verdict.
+func Preview(preview drain.Preview) string {
+	var p page
+	p.heading(fmt.Sprintf("dry run for %s: deadline %s, timeout %s", nodeName(preview.Node), spanOr(preview.Deadline, "none"), spanOr(preview.Timeout, "none")))
+	const row = "  %s %-8s %10s %7s %12s"
+	const nameCells = 37
+	batch := false
+	for i, stage := range preview.Stages {
+		name := stageName(stage.Stage)
+		if stage.Stage == drain.SystemJobs {
+			name += fmt.Sprintf(" of priority %d", stage.Priority)
+		}
+		p.heading(fmt.Sprintf("%d. %s: about %s, at worst %s", i+1, name, span(stage.Expected), spanOr(stage.Worst, "unbounded")))
+		p.add(fmt.Sprintf(row, pad("ALLOCATION", nameCells), "TYPE", "TURN AFTER", "DELAY", "LONGEST STOP"))
+		for _, alloc := range stage.Allocs {
+			kind, never := string(alloc.Type), "?"
+			if slices.Contains([]drain.JobType{drain.Batch, drain.Sysbatch}, alloc.Type) {
+				never, batch = "its end", batch || alloc.Turn == nil
+			} else if kind == "" {
+				kind = "?"
+			}
+			p.add(fmt.Sprintf(row, pad(label(alloc.Ref), nameCells), kind, spanOr(alloc.Turn, never), span(alloc.Delay), span(alloc.LongestStop)))
+		}
+	}
+	if len(preview.Stages) == 0 {
+		p.heading("no allocation would have to leave")
+	}
+	if len(preview.Ignored) > 0 {
+		p.heading("system jobs that would stay")
+		for _, ref := range preview.Ignored {
+			p.add("  " + label(ref))
+		}
+	}
+	if len(preview.Warnings) > 0 {
+		p.add("")
+	}
+	for _, warning := range preview.Warnings {
+		p.say("warning: ", about(warning.Alloc)+warning.Message)
+	}
+	expected := "expected time: about " + span(preview.Expected)
+	if batch {
+		expected += ", or longer while batch jobs go on"
+	}
+	p.heading(expected)
+	p.add("worst case: " + spanOr(preview.Worst, "unbounded, since there is no deadline"))
+	p.add("nothing was changed")
+	return p.String()
+}
