@@ -102,8 +102,22 @@ const answerWait = 45 * time.Second
 
 var errSilent = errors.New("the drainhold agent does not answer; see `systemctl status drainhold`")
 
-// ask makes one bounded call on a new connection.
+// ask makes a call that is safe to repeat. An agent that belongs to another
+// command ends with that command, possibly because of this very call.
 func ask[T any](ctx context.Context, s *settingsFlags, role agent.Role, call func(context.Context, control.Agent) (T, error)) (T, error) {
+	answer, err := askOnce(ctx, s, role, call)
+	if !errors.Is(err, control.ErrGone) || pause(ctx, rejoinRetry) != nil {
+		return answer, err
+	}
+	if answer, err = askOnce(ctx, s, role, call); err != nil && !errors.Is(err, control.ErrGone) {
+		// The first call may have had its effect.
+		err = fmt.Errorf("%w any more, and then: %w", control.ErrGone, err)
+	}
+	return answer, err
+}
+
+// askOnce makes one bounded call on a new connection.
+func askOnce[T any](ctx context.Context, s *settingsFlags, role agent.Role, call func(context.Context, control.Agent) (T, error)) (T, error) {
 	conn, err := s.connect(ctx, role)
 	if err != nil {
 		return *new(T), err
