@@ -86,6 +86,8 @@ type Agent struct {
 	keepLinked       sync.Once
 	watchingShutdown sync.Once
 
+	slots slotKeeper
+
 	loopState
 }
 

@@ -25,6 +25,13 @@ var errNoDrain = errors.New("no drain is under way on this node; start one with 
 
 // Drain implements control.Agent.
 func (a *Agent) Drain(ctx context.Context, request control.DrainRequest) (control.Ticket, error) {
+	return a.drainAs(ctx, newDrainID(), request)
+}
+
+func newDrainID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// drainAs gives the drain an ID, unless it joins one.
+func (a *Agent) drainAs(ctx context.Context, id string, request control.DrainRequest) (control.Ticket, error) {
 	asked := bootclock.Now()
 	if err := a.checkAddress(request.NomadAddress); err != nil {
 		return control.Ticket{}, err
@@ -41,7 +48,7 @@ func (a *Agent) Drain(ctx context.Context, request control.DrainRequest) (contro
 	var ticket control.Ticket
 	err := a.call(ctx, func() {
 		if _, running := a.machine.Current(); running {
-			ticket = a.begin(bootclock.Now(), terms)
+			ticket = a.begin(bootclock.Now(), id, terms)
 		}
 	})
 	if err != nil || ticket.DrainID != "" {
@@ -54,14 +61,14 @@ func (a *Agent) Drain(ctx context.Context, request control.DrainRequest) (contro
 	if err != nil {
 		return ticket, err
 	}
-	if callErr := a.call(ctx, func() { ticket, err = a.beginOn(node, asked, terms) }); callErr != nil || err != nil {
+	if callErr := a.call(ctx, func() { ticket, err = a.beginOn(node, asked, id, terms) }); callErr != nil || err != nil {
 		return ticket, errors.Join(callErr, err)
 	}
 	return ticket, a.awaitAcceptance(ctx, ticket.DrainID, request.Detach)
 }
 
 // beginOn carries an interrupted drain on if it still stands, and else starts a new one.
-func (a *Agent) beginOn(node drain.Node, asked drain.Instant, terms drain.Request) (control.Ticket, error) {
+func (a *Agent) beginOn(node drain.Node, asked drain.Instant, id string, terms drain.Request) (control.Ticket, error) {
 	if a.unfinished() && a.record.State.Begun && !node.Draining && (node.Eligible || (node.Cancelled && !a.record.State.Closing)) {
 		a.closeRecord(drain.OutcomeCancelled, "someone ended the drain while drainhold was not running")
 	}
@@ -72,18 +79,18 @@ func (a *Agent) beginOn(node drain.Node, asked drain.Instant, terms drain.Reques
 	} else if terms.Monitor && !node.Draining {
 		return control.Ticket{}, errNoDrain
 	}
-	return a.begin(asked, terms), nil
+	return a.begin(asked, id, terms), nil
 }
 
 // begin starts or joins a drain, and has it in the journal when it returns.
-func (a *Agent) begin(now drain.Instant, terms drain.Request) control.Ticket {
+func (a *Agent) begin(now drain.Instant, id string, terms drain.Request) control.Ticket {
 	if _, running := a.machine.Current(); !running {
 		a.startDrainContext()
 		if pending, ok := returnKey.Get(a.journal); ok && (terms.Shutdown || terms.ResumeAfterBoot) {
 			terms.Follows = pending.DrainID
 		}
 	}
-	a.machine.Begin(now, strings.ToLower(rand.Text()[:12]), terms)
+	a.machine.Begin(now, id, terms)
 	a.step()
 	return ticketFor(*a.record)
 }

@@ -52,6 +52,9 @@ func (a *Agent) Resume(ctx context.Context, request control.ResumeRequest) (drai
 			a.machine.Refresh(bootclock.Now())
 		})
 	})
+	if err == nil {
+		a.releaseAfterResume()
+	}
 	return events[0], err
 }
 

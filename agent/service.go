@@ -31,6 +31,7 @@ func (a *Agent) startService() {
 	}
 	a.keepLinked.Do(func() { a.tasks.Go(a.stayLinked) })
 	a.tasks.Go(a.returnAfterBoot)
+	a.tasks.Go(a.keepSlot)
 	a.watchingShutdown.Do(func() { a.tasks.Go(a.watchShutdowns) })
 	a.tasks.Go(func() {
 		systemd.HoldShutdowns(a.ctx, systemd.Holder{

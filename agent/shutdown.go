@@ -81,7 +81,7 @@ func (a *Agent) beginShutdown(asked drain.Instant) control.Ticket {
 	if a.record != nil && a.record.State.ID == note.DrainID && a.stillStands(note) {
 		return ticketFor(*a.record)
 	}
-	return a.begin(now, drain.Request{
+	return a.begin(now, newDrainID(), drain.Request{
 		Shutdown: true, Timeout: max(note.EndsAt.Sub(now), leastTime),
 		WaitReplacements: c.Drain.WaitReplacements, Message: "drainhold: the host is shutting down",
 	})

@@ -69,6 +69,7 @@ func (a *Agent) describe() control.Status {
 	if a.record != nil {
 		status.LastDrain = pastDrain(*a.record)
 	}
+	status.Fleet = a.describeTurn()
 	status.Summary = a.summarise(status)
 	return status
 }
@@ -105,6 +106,8 @@ func (a *Agent) summarise(status control.Status) string {
 		return fmt.Sprintf("a drain was interrupted with %d allocation(s) left; `drainhold drain` carries it on", left)
 	case status.Node.Draining:
 		return fmt.Sprintf("Nomad is draining the node, with %d allocation(s) left; `drainhold drain` confirms it", left)
+	case status.Node.Eligible && status.Fleet != nil && !status.Fleet.Held:
+		return fmt.Sprintf("in service with %d allocation(s); waiting for a fleet slot", left)
 	case status.Node.Eligible:
 		return fmt.Sprintf("in service with %d allocation(s)", left)
 	case len(status.Outstanding) == 0:

@@ -26,6 +26,7 @@ contents:
   - {src: etc/drainhold.env, dst: /etc/drainhold/drainhold.env, type: config|noreplace, file_info: {mode: 0600}}
 
   - {src: systemd/*.service, dst: /usr/lib/systemd/system/, file_info: *plain}
+  - {src: systemd/*.timer, dst: /usr/lib/systemd/system/, file_info: *plain}
   - {src: systemd/drainhold.preset, dst: /usr/lib/systemd/system-preset/50-drainhold.preset, file_info: *plain}
   - {src: systemd/logind.conf, dst: /usr/lib/systemd/logind.conf.d/zz-drainhold.conf, file_info: *plain}
   - {src: systemd/sysusers.conf, dst: /usr/lib/sysusers.d/drainhold.conf, file_info: *plain}

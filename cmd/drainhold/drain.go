@@ -35,7 +35,7 @@ type drainFlags struct {
 	settings                                *settingsFlags
 	terms                                   drain.Request
 	enable, disable, keepIneligible, detach bool
-	dryRun, json                            bool
+	dryRun, json, fleet                     bool
 }
 
 func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
@@ -50,6 +50,7 @@ func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
 	flags.BoolVar(&d.terms.Monitor, "monitor", false, "Follow and confirm the drain under way, and start none.")
 	flags.StringVar(&d.terms.Message, "m", "", "Record `MESSAGE` with the drain.")
 	metaFlag(flags, &d.terms.Meta)
+	flags.BoolVar(&d.fleet, "fleet", false, "Wait for a fleet slot first, and keep it until the node is in service again.")
 	flags.BoolVar(&d.detach, "detach", false, "Return once the drain has begun. Needs the running agent.")
 	flags.BoolVar(&d.disable, "disable", false, "End the drain instead, as resume does.")
 	flags.BoolVar(&d.keepIneligible, "keep-ineligible", false, "With -disable, leave the node ineligible.")
@@ -75,7 +76,7 @@ func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
 
 func (d *drainFlags) conflict() string {
 	q := d.terms
-	setsTerms := q.Deadline != 0 || q.Force || q.NoDeadline || q.IgnoreSystem || q.ResumeAfterBoot
+	setsTerms := q.Deadline != 0 || q.Force || q.NoDeadline || q.IgnoreSystem || q.ResumeAfterBoot || d.fleet
 	switch {
 	case q.Force && q.NoDeadline, q.Deadline != 0 && (q.Force || q.NoDeadline):
 		return "-deadline, -force and -no-deadline exclude each other: give one of them"
@@ -145,7 +146,17 @@ func (d *drainFlags) begin(ctx context.Context, f *follower) error {
 				return errors.New("-detach needs the running agent, and there is none; run `systemctl start drainhold`, or leave -detach out")
 			}
 		}
-		f.ticket, err = f.conn.Drain(callCtx, control.DrainRequest{Terms: d.terms, NomadAddress: d.settings.address(), Detach: d.detach})
+		request := control.DrainRequest{Terms: d.terms, NomadAddress: d.settings.address(), Detach: d.detach}
+		if d.fleet {
+			f.ticket, err = takeTurn(ctx, f.conn, control.TurnRequest{DrainRequest: request}, func(event drain.Event) {
+				// The drain's own events are shown from its start afterwards.
+				if event.Drain == "" && event.Code != turnGivenUp {
+					f.show(event)
+				}
+			})
+			return err
+		}
+		f.ticket, err = f.conn.Drain(callCtx, request)
 		switch {
 		case errors.Is(err, control.ErrGone) && pause(callCtx, rejoinRetry) == nil:
 			f.close()

@@ -23,6 +23,7 @@ type Config struct {
 	Shutdown Shutdown `json:"shutdown"`
 	Boot     Boot     `json:"boot"`
 	Webhook  Webhook  `json:"webhook"`
+	Fleet    Fleet    `json:"fleet"`
 	Plugins  []Plugin `json:"plugins"`
 }
 
@@ -112,5 +113,6 @@ func Default() Config {
 		Nomad:    Nomad{Unit: "nomad.service"},
 		Shutdown: Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true},
 		Boot:     Boot{Resume: true},
+		Fleet:    Fleet{MaxConcurrent: 1, Namespace: "default", SlotWait: day},
 	}
 }

@@ -60,6 +60,7 @@ func rootSection(c *Config) section {
 				settings: map[string]setter{"resume": truth(&c.Boot.Resume)},
 				named:    map[string]func(string) section{"check": func(name string) section { return checkSection(c, name) }},
 			},
+			"fleet": fleetSection(&c.Fleet),
 			"webhook": {settings: map[string]setter{
 				"url":        text(&c.Webhook.URL, webURL),
 				"token_file": text(&c.Webhook.TokenFile, absolute),

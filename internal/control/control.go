@@ -28,6 +28,7 @@ type Agent interface {
 	Resume(ctx context.Context, request ResumeRequest) (drain.Event, error)
 	Status(ctx context.Context, request StatusRequest) (Status, error)
 	Views
+	Fleet
 }
 
 // DrainRequest asks for a drain.
@@ -76,6 +77,8 @@ type Status struct {
 	Problems []string `json:"problems"`
 	drain.Snapshot
 	LastDrain *PastDrain `json:"last_drain,omitempty"`
+	// Fleet is set while the node holds a slot or waits for one.
+	Fleet *Turn `json:"fleet,omitempty"`
 }
 
 // PastDrain is a drain on record.

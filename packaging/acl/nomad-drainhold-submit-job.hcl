@@ -1,6 +1,6 @@
-# Optional, on top of nomad-drainhold.hcl. It lets drainhold evaluate a system job
-# that did not come back after boot, and delete stale service registrations.
-# Without it drainhold only reports those.
+# Optional, on top of nomad-drainhold.hcl. It lets drainhold evaluate a job whose
+# migration is stuck, and delete stale service registrations. Without it drainhold
+# stops the stuck allocation instead, and only reports the registrations.
 #
 # submit-job also lets whoever holds the token run any job in the cluster.
 #
@@ -8,5 +8,10 @@
 #   nomad acl token create -name drainhold -policy drainhold -policy drainhold-submit-job
 
 namespace "*" {
+  capabilities = ["submit-job"]
+}
+
+# The base policy has a rule for this namespace, which hides the one above.
+namespace "default" {
   capabilities = ["submit-job"]
 }

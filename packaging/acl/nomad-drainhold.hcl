@@ -23,6 +23,18 @@ namespace "*" {
   capabilities = ["read-job", "alloc-lifecycle", "csi-mount-volume"]
 }
 
+# Fleet slots, for `drainhold reboot` and `drain -fleet`. Nomad applies only the
+# closest namespace rule, so this one repeats the capabilities above.
+namespace "default" {
+  capabilities = ["read-job", "alloc-lifecycle", "csi-mount-volume"]
+
+  variables {
+    path "drainhold/fleet/*" {
+      capabilities = ["read", "write", "list"]
+    }
+  }
+}
+
 plugin {
   policy = "read"
 }

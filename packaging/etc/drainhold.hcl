@@ -106,6 +106,29 @@ boot {
   #}
 }
 
+## How nodes take turns in `drainhold reboot` and `drainhold drain -fleet`.
+fleet {
+  ## How many nodes of a group may be out at once.
+  #max_concurrent = 1
+
+  ## Unset, the group is the node pool.
+  #group = ""
+
+  ## The Nomad namespace of the variables that hold the slots.
+  #namespace = "default"
+
+  ## How long to wait for a slot.
+  #slot_wait = "24h"
+
+  ## Example: when a reboot may start. Without days, it is every day.
+  #window {
+  #  days = ["sat", "sun"]
+  #  start = "22:00"
+  #  end = "04:00"
+  #  time_zone = "Europe/Berlin"
+  #}
+}
+
 ## Where every event is posted as JSON.
 webhook {
   ## Unset, nothing is posted.

@@ -1,0 +1,53 @@
+package control
+
+import (
+	"context"
+	"time"
+
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/fleet"
+)
+
+// Fleet is the part of the local API that takes turns with other nodes.
+type Fleet interface {
+	// TakeTurn waits for a slot, and then starts a drain or goes through with a
+	// reboot. It calls see as Follow does. Ending the context gives the turn up.
+	TakeTurn(ctx context.Context, request TurnRequest, see func(*drain.Event)) (Ticket, error)
+	Slots(ctx context.Context, nomadAddress string) (FleetSlots, error)
+	// ReleaseSlot frees any node's slot, and returns the event that records it.
+	ReleaseSlot(ctx context.Context, node, nomadAddress string) (drain.Event, error)
+}
+
+// TurnRequest asks for a drain, or a reboot, within the fleet's limit.
+type TurnRequest struct {
+	DrainRequest
+	Reboot bool
+	// SlotWait, if set, replaces the agent's setting.
+	SlotWait time.Duration
+	// WaitWindow waits for the maintenance window instead of giving up outside it.
+	WaitWindow bool
+}
+
+// GaveUp is the error of a turn that began but could not be completed.
+type GaveUp string
+
+func (g GaveUp) Error() string { return string(g) }
+
+// FleetSlots is what `drainhold fleet status -json` prints.
+type FleetSlots struct {
+	// Group and MaxConcurrent are this node's.
+	Group         string       `json:"group"`
+	MaxConcurrent int          `json:"max_concurrent"`
+	Slots         []fleet.Slot `json:"slots"`
+}
+
+// Turn is this node's place in the fleet.
+type Turn struct {
+	Group string `json:"group"`
+	// Held is false while it waits for a slot.
+	Held bool `json:"held"`
+	// Since is when it began to wait, or got the slot.
+	Since time.Time `json:"since"`
+	// Waited is how long it has waited, or had to, in seconds.
+	Waited float64 `json:"waited_seconds"`
+}
