@@ -119,7 +119,8 @@ func TestBadSettingsAreExplainedWithoutSecrets(t *testing.T) {
 	for want, config := range map[string]consul.Config{
 		"give HOST:PORT":      {Address: strings.Replace(address, "http://", "ftp://me:hush@", 1)},
 		"is empty":            {Address: address, TokenFile: file("\n")},
-		"not one line":        {Address: address, TokenFile: file("hush\nhush")},
+		"not one line":        {Address: address, Token: "hush\nhush"},
+		"more than a token":   {Address: address, TokenFile: file("hush\nhush")},
 		"read the token file": {Address: address, TokenFile: file("") + ".missing"},
 		"load the TLS files":  {Address: address, TLS: true, CertFile: file("hush")},
 	} {

@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -18,6 +17,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/drainhold/drainhold/internal/textfile"
 )
 
 const (
@@ -41,7 +42,7 @@ type link struct {
 
 	mu        sync.Mutex
 	transport *http.Transport
-	builtFrom []byte
+	builtFrom string
 }
 
 func newLink(config Config) *link {
@@ -131,31 +132,27 @@ func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func (l *link) token() (string, error) {
-	token, from := l.config.Token, "the Consul token"
+	token := strings.TrimSpace(l.config.Token)
 	if file := l.config.TokenFile; file != "" {
-		text, err := os.ReadFile(file)
-		if err != nil {
-			return "", fmt.Errorf("read the token file: %w", err)
-		}
-		if inFile := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF")); inFile != "" {
-			token, from = inFile, "the token file "+file
-		} else if token == "" {
+		switch inFile, err := textfile.Token(file); {
+		case err != nil || inFile != "":
+			return inFile, err
+		case token == "":
 			return "", fmt.Errorf("the token file %s is empty; put the token's secret ID in it", file)
 		}
 	}
-	token = strings.TrimSpace(token)
 	if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return "", fmt.Errorf("%s is not one line of plain text; it must hold the secret ID alone", from)
+		return "", errors.New("the Consul token is not one line of plain text; it must be the secret ID alone")
 	}
 	return token, nil
 }
 
 // currentTransport makes a new transport whenever the TLS files have changed.
 func (l *link) currentTransport() (*http.Transport, error) {
-	contents := l.tlsContents()
+	stamp := l.tlsStamp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.transport != nil && bytes.Equal(contents, l.builtFrom) {
+	if l.transport != nil && stamp == l.builtFrom {
 		return l.transport, nil
 	}
 	transport := &http.Transport{IdleConnTimeout: idleFor}
@@ -177,25 +174,21 @@ func (l *link) currentTransport() (*http.Transport, error) {
 	if l.transport != nil {
 		l.transport.CloseIdleConnections()
 	}
-	l.transport, l.builtFrom = transport, contents
+	l.transport, l.builtFrom = transport, stamp
 	return transport, nil
 }
 
-// tlsContents leaves unreadable files for api.SetupTLSConfig to report.
-func (l *link) tlsContents() (contents []byte) {
+// tlsStamp leaves unreadable files for api.SetupTLSConfig to report.
+func (l *link) tlsStamp() string {
 	if l.base.Scheme != "https" {
-		return nil
+		return ""
 	}
 	files := []string{l.config.CAFile, l.config.CertFile, l.config.KeyFile}
 	entries, _ := os.ReadDir(l.config.CAPath)
 	for _, entry := range entries {
 		files = append(files, filepath.Join(l.config.CAPath, entry.Name()))
 	}
-	for _, file := range files {
-		text, _ := os.ReadFile(file)
-		contents = append(contents, text...)
-	}
-	return contents
+	return textfile.Stamp(files...)
 }
 
 // get reads one of Consul's endpoints, for which a refused token needs the given permission.
