@@ -171,6 +171,8 @@ func (m *Machine) outstanding(ignoreSystem bool) []Outstanding {
 				what += "; and the servers' list may be incomplete: " + m.gap
 			}
 			node(source.Name, Unknown, what)
+		} else if trouble := m.witnessTrouble(source); trouble != "" && m.awaitsWitness(source, ignoreSystem) {
+			node(source.Name, Unknown, trouble)
 		}
 	}
 	for _, t := range m.sorted {
@@ -179,6 +181,14 @@ func (m *Machine) outstanding(ignoreSystem bool) []Outstanding {
 		}
 	}
 	return items
+}
+
+// awaitsWitness reports whether an allocation that is not over will need this
+// witness. Its silence may be the very reason that the allocation does not end.
+func (m *Machine) awaitsWitness(source Source, ignoreSystem bool) bool {
+	return !source.Advisory && slices.ContainsFunc(m.sorted, func(t *tracked) bool {
+		return t.overAt == 0 && (!ignoreSystem || t.Type != System) && m.concerns(source, t)
+	})
 }
 
 func (m *Machine) outstandingOf(t *tracked) []Outstanding {
