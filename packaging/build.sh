@@ -19,6 +19,7 @@ MAINTAINER=${MAINTAINER:-drainhold maintainers <maintainers@drainhold.invalid>}
 export VERSION SOURCE_DATE_EPOCH MAINTAINER
 
 checkout=$PWD
+programs=(./cmd/drainhold ./cmd/drainhold-haproxy)
 mkdir -p "$DIST"
 dist=$(cd "$DIST" && pwd)
 stage=$(mktemp -d)
@@ -32,11 +33,11 @@ fi
 # compile OS ARCH
 compile() {
 	[ -d "$stage/$1-$2" ] || CGO_ENABLED=0 GOOS=$1 GOARCH=$2 "$GO" build -C "$checkout" "$trimpath" \
-		-ldflags "-s -w -X main.version=$VERSION" -o "$stage/$1-$2/" ./cmd/drainhold ./cmd/drainhold-haproxy
+		-ldflags "-s -w -X main.version=$VERSION" -o "$stage/$1-$2/" "${programs[@]}"
 }
 
 stage_common_files() {
-	cp -R packaging/{acl,etc,systemd} LICENSE "$stage"
+	cp -R packaging/{acl,etc,systemd,copyright,lintian-overrides} LICENSE "$stage"
 	mkdir "$stage/scripts"
 	for script in packaging/scripts/{deb,rpm}-*.sh; do
 		cat packaging/scripts/common.sh "$script" >"$stage/scripts/${script##*/}"
@@ -44,17 +45,55 @@ stage_common_files() {
 	sed "s/@DEB_COMPRESSION@/$deb_compression/; s/@RPM_COMPRESSION@/$rpm_compression/" packaging/nfpm.yaml >"$stage/nfpm.yaml"
 }
 
+# The host's own build of drainhold describes its commands.
+stage_documents() {
+	local os arch drainhold day
+	os=$("$GO" env GOHOSTOS) arch=$("$GO" env GOHOSTARCH)
+	compile "$os" "$arch"
+	drainhold=$stage/$os-$arch/drainhold day=$(date -u -d "@$SOURCE_DATE_EPOCH" +%F)
+	mkdir "$stage"/{man,completion}
+	"$drainhold" manual | gzip -9n >"$stage/man/drainhold.1.gz"
+	awk -v date="$day" -v version="$VERSION" -f packaging/settings-manual.awk packaging/etc/drainhold.hcl |
+		gzip -9n >"$stage/man/drainhold.hcl.5.gz"
+	for shell in bash zsh fish; do
+		"$drainhold" completion "$shell" >"$stage/completion/drainhold.$shell"
+	done
+	cat >"$stage/changelog.yaml" <<-END
+		- semver: "$VERSION-1"
+		  date: $(date -u -d "@$SOURCE_DATE_EPOCH" +%FT%TZ)
+		  packager: "$MAINTAINER"
+		  deb: {urgency: medium, distributions: [unstable]}
+		  changes: [{note: "Package version $VERSION."}]
+	END
+	third_party_licenses | gzip -9n >"$stage/THIRD-PARTY-LICENSES.gz"
+}
+
+third_party_licenses() {
+	{
+		echo "Go $("$GO" env GOROOT)"
+		CGO_ENABLED=0 GOOS=linux "$GO" list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}' "${programs[@]}"
+	} | LC_ALL=C sort -u | while read -r module directory; do
+		for file in "$directory"/{LICEN[CS]E,COPYING,NOTICE}*; do
+			if [ -f "$file" ]; then
+				printf '\n==== %s: %s ====\n\n' "$module" "${file##*/}"
+				cat "$file"
+			fi
+		done
+	done
+}
+
 # tarball ARCH
 tarball() {
 	local name=drainhold_${VERSION}_linux_$1
 	mkdir "$name"
-	cp -R bin/* acl etc systemd LICENSE "$name"
+	cp -R bin/* acl completion etc man systemd LICENSE THIRD-PARTY-LICENSES.gz "$name"
 	chmod -R u=rwX,go=rX "$name"
 	chmod 600 "$name/etc/drainhold.env"
 	tar --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -cf - "$name" | gzip -n >"out/$name.tar.gz"
 }
 
 stage_common_files
+stage_documents
 cd "$stage"
 mkdir out
 for arch in $ARCHS; do

@@ -10,6 +10,7 @@ priority: optional
 maintainer: ${MAINTAINER}
 homepage: https://github.com/drainhold/drainhold
 license: Apache-2.0
+changelog: changelog.yaml
 description: |-
   Drain a Nomad node before its host shuts down
   drainhold drains the local Nomad client, confirms that every allocation has
@@ -34,6 +35,22 @@ contents:
   - {dst: /usr/share/drainhold, type: dir, file_info: *directory}
   - {dst: /usr/share/drainhold/acl, type: dir, file_info: *directory}
   - {src: acl/*.hcl, dst: /usr/share/drainhold/acl/, file_info: *plain}
+
+  - {src: man/drainhold.1.gz, dst: /usr/share/man/man1/drainhold.1.gz, packager: deb, file_info: *plain}
+  - {src: man/drainhold.1.gz, dst: /usr/share/man/man1/drainhold.1.gz, packager: rpm, type: doc, file_info: *plain}
+  - {src: man/drainhold.hcl.5.gz, dst: /usr/share/man/man5/drainhold.hcl.5.gz, packager: deb, file_info: *plain}
+  - {src: man/drainhold.hcl.5.gz, dst: /usr/share/man/man5/drainhold.hcl.5.gz, packager: rpm, type: doc, file_info: *plain}
+  - {src: completion/drainhold.bash, dst: /usr/share/bash-completion/completions/drainhold, file_info: *plain}
+  - {src: completion/drainhold.fish, dst: /usr/share/fish/vendor_completions.d/drainhold.fish, file_info: *plain}
+  - {src: completion/drainhold.zsh, dst: /usr/share/zsh/vendor-completions/_drainhold, packager: deb, file_info: *plain}
+  - {src: completion/drainhold.zsh, dst: /usr/share/zsh/site-functions/_drainhold, packager: rpm, file_info: *plain}
+
+  - {src: copyright, dst: /usr/share/doc/drainhold/copyright, packager: deb, file_info: *plain}
+  - {src: THIRD-PARTY-LICENSES.gz, dst: /usr/share/doc/drainhold/THIRD-PARTY-LICENSES.gz, packager: deb, file_info: *plain}
+  - {src: lintian-overrides, dst: /usr/share/lintian/overrides/drainhold, packager: deb, file_info: *plain}
+  - {dst: /usr/share/licenses/drainhold, type: dir, packager: rpm, file_info: *directory}
+  - {src: LICENSE, dst: /usr/share/licenses/drainhold/LICENSE, packager: rpm, type: license, file_info: *plain}
+  - {src: THIRD-PARTY-LICENSES.gz, dst: /usr/share/licenses/drainhold/THIRD-PARTY-LICENSES.gz, packager: rpm, type: license, file_info: *plain}
 
 overrides:
   deb:
