@@ -16,16 +16,20 @@ import (
 var hostPackages = []struct{ name, evidence string }{
 	{"containernetworking-plugins", "/usr/lib/cni/bridge"},
 	{"docker.io", "dockerd"},
+	{"fish", "fish"},
 	{"gcc", "gcc"}, // for the race detector
+	{"git", "git"},
 	{"haproxy", "haproxy"},
 	{"iproute2", "ip"},
 	{"iptables", "iptables"},
 	{"libc6-dev", "/usr/include/stdlib.h"},
 	{"lintian", "lintian"},
+	{"man-db", "man"},
 	{"mmdebstrap", "mmdebstrap"},
 	{"rpm", "rpm"},
 	{"rpmlint", "rpmlint"},
 	{"systemd-container", "systemd-nspawn"},
+	{"zsh", "zsh"},
 }
 
 const (
