@@ -58,7 +58,7 @@ func TestGoInstallGivesAWorkingProgram(t *testing.T) {
 	}
 
 	t.Run("from a clone", func(t *testing.T) {
-		sh(t, dir, `CGO_ENABLED=0 GOBIN=$PWD/from-clone go install -C clone ./cmd/drainhold`)
+		sh(t, dir, `CGO_ENABLED=0 GOBIN=$PWD/from-clone go install -C clone -buildvcs=true ./cmd/drainhold`)
 		wantWorking(t, "from-clone")
 	})
 	t.Run("from a git URL", func(t *testing.T) {
