@@ -84,6 +84,7 @@ func (a *Agent) changeNode(ctx context.Context, change func() error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	defer a.distrustNode()()
 	return change()
 }
 

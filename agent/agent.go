@@ -73,6 +73,7 @@ type Agent struct {
 	link     atomic.Pointer[link]
 	cached   atomic.Pointer[cachedState]
 	problems problems
+	vitals   vitals
 	// returnWait is what the node's return to service waits for, if it is under way.
 	returnWait atomic.Pointer[string]
 	// wrote fires after new events.

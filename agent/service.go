@@ -32,12 +32,14 @@ func (a *Agent) startService() {
 	a.keepLinked.Do(func() { a.tasks.Go(a.stayLinked) })
 	a.tasks.Go(a.returnAfterBoot)
 	a.tasks.Go(a.keepSlot)
+	a.startMonitoring()
 	a.watchingShutdown.Do(func() { a.tasks.Go(a.watchShutdowns) })
 	a.tasks.Go(func() {
 		systemd.HoldShutdowns(a.ctx, systemd.Holder{
 			Shutdown:  a.holdUntilDrained,
 			Cancelled: a.cancelShutdown,
 			Locked: func(err error) {
+				a.vitals.locked.Store(err == nil)
 				if a.ctx.Err() == nil && a.problems.set(lockProblem, err) && err != nil {
 					a.log.Warn("no delay lock is held", "reason", text.Clean(err.Error()))
 				}

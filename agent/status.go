@@ -28,8 +28,9 @@ const inServiceKey journal.Key[bool] = "in_service"
 
 // cachedState is the loop's latest word, for readers that must not wait for it.
 type cachedState struct {
-	at     drain.Instant
-	status control.Status
+	at        drain.Instant
+	status    control.Status
+	freshness drain.Freshness
 }
 
 func (a *Agent) cachedDrain() (*drain.Progress, bool) {
@@ -45,7 +46,7 @@ func (a *Agent) refreshCache(changed bool) {
 		return
 	}
 	status := a.describe()
-	a.cached.Store(&cachedState{at: now, status: status})
+	a.cached.Store(&cachedState{at: now, status: status, freshness: a.machine.Freshness()})
 	if a.role != Service {
 		return
 	}

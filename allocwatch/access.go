@@ -17,22 +17,26 @@ type Access struct {
 	// Unrestricted is set for a management token, or when ACLs are off.
 	Unrestricted bool
 	// Expires is zero for a token that never does.
-	Expires time.Time
+	Created, Expires time.Time
 
 	// namespaces holds the merged capabilities of each namespace rule.
 	namespaces map[string][]string
+	// rules holds the policies of the node, agent and plugin rules.
+	rules map[string][]string
 }
 
 type wireToken struct {
 	AccessorID, Type string
 	Policies         []string
 	Roles            []struct{ ID string }
+	CreateTime       time.Time
 	ExpirationTime   time.Time
 }
 
 type wirePolicy struct {
 	RulesJSON *struct {
-		Namespaces []struct {
+		Node, Agent, Plugin wireRule
+		Namespaces          []struct {
 			Name         string
 			Capabilities []string
 		}
@@ -53,6 +57,7 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 		return Access{}, errNoAnswer
 	}
 	access := Access{Unrestricted: token.Type == "management", Expires: token.ExpirationTime, namespaces: map[string][]string{}}
+	access.Created, access.rules = token.CreateTime, map[string][]string{}
 	if access.Unrestricted {
 		return access, nil
 	}
@@ -77,6 +82,9 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 			return Access{}, fmt.Errorf("cannot read the token's policy %q: %w", name, err)
 		case policy.RulesJSON == nil:
 			return Access{}, errNoAnswer
+		}
+		for kind, rule := range map[string]wireRule{"node": policy.RulesJSON.Node, "agent": policy.RulesJSON.Agent, "plugin": policy.RulesJSON.Plugin} {
+			access.rules[kind] = append(access.rules[kind], rule.Policy)
 		}
 		for _, rule := range policy.RulesJSON.Namespaces {
 			access.namespaces[rule.Name] = append(access.namespaces[rule.Name], rule.Capabilities...)

@@ -49,6 +49,9 @@ type Machine struct {
 	readFrom, askFrom Instant
 	tidyUntil         Instant
 
+	// outSince is when the node left service or a drain began, or else zero.
+	outSince Instant
+
 	run  *run
 	last *State
 }
@@ -137,6 +140,7 @@ func (m *Machine) Finish(now Instant, result Result) {
 func (m *Machine) Step(now Instant) Work {
 	m.now, m.work.Wake = now, Never
 	m.expireCalls()
+	m.noteService()
 	for _, t := range m.sorted {
 		m.judge(t)
 	}

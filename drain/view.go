@@ -79,6 +79,8 @@ type Member struct {
 type reading struct {
 	askedAt, gotAt Instant
 	index          uint64
+	// seenAt is when an answer last came that agrees with it.
+	seenAt Instant
 }
 
 // accept reports whether an answer replaces the one held. Answers overtake each
@@ -86,9 +88,12 @@ type reading struct {
 // restore. So a lower index counts only if it was asked for after the held
 // answer had arrived, and a higher one is no fresher than its own question.
 func (r *reading) accept(askedAt, now Instant, index uint64) bool {
+	if index != 0 && index == r.index {
+		r.seenAt = now
+	}
 	if index == 0 || (index < r.index && askedAt < r.gotAt) || (index == r.index && askedAt < r.askedAt) {
 		return false
 	}
-	*r = reading{askedAt: askedAt, gotAt: now, index: index}
+	*r = reading{askedAt: askedAt, gotAt: now, index: index, seenAt: now}
 	return true
 }

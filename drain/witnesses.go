@@ -125,9 +125,9 @@ func (m *Machine) censusFrom() Instant {
 	case m.run != nil:
 		return m.run.resumedAt
 	case m.active():
-		return m.askFrom
+		return max(m.askFrom, m.outSince)
 	}
-	return 1
+	return max(1, m.outSince)
 }
 
 // openQuestion reports whether a witness's word on an allocation is missing or

@@ -19,6 +19,7 @@ var ErrUnconfirmed = errors.New("the request was sent, but Nomad has not confirm
 // Agent is the local API. Any error but those above or the context's means that
 // the call changed nothing.
 type Agent interface {
+	Monitored
 	// Drain starts a drain, or joins the one under way.
 	Drain(ctx context.Context, request DrainRequest) (Ticket, error)
 	// Follow calls see with each event after a sequence number, and with nil

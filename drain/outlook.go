@@ -1,0 +1,80 @@
+package drain
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Freshness says how far a [Snapshot] can be trusted outside a drain.
+type Freshness struct {
+	// Heard is when the servers last answered for both the node and its list.
+	Heard Instant
+	// Read is the moment up to which both are known for certain.
+	Read Instant
+	// Looked is when the witnesses of the host were last all asked. It is zero
+	// if one never was.
+	Looked Instant
+	// OutOfService is when the node stopped taking work, or zero if it has not.
+	OutOfService Instant
+}
+
+// Freshness dates the evidence as of the last step.
+func (m *Machine) Freshness() Freshness {
+	f := Freshness{Heard: min(m.nodeRead.seenAt, m.listRead.seenAt), Read: m.readAt(), Looked: m.now, OutOfService: m.outSince}
+	for _, source := range m.sources {
+		if source.Local && source.Census {
+			f.Looked = min(f.Looked, m.witnesses[source.Name].surveyedAt)
+		}
+	}
+	return f
+}
+
+// noteService has a node that left service without a drain of ours read again:
+// while it was in service, not everything was asked.
+func (m *Machine) noteService() {
+	known := m.nodeRead.gotAt != 0
+	since(&m.outSince, m.run != nil || (known && !m.node.Eligible), m.now)
+	switch {
+	case m.run != nil || !known:
+	case m.node.Eligible:
+		// The last drain's terms end with the node's return.
+		m.last = nil
+	default:
+		m.readFrom = max(m.readFrom, m.outSince)
+	}
+}
+
+// Present returns the allocations that have not ended.
+func (m *Machine) Present() []Alloc {
+	var allocs []Alloc
+	for _, t := range m.sorted {
+		if t.overAt == 0 {
+			allocs = append(allocs, t.Alloc)
+		}
+	}
+	return allocs
+}
+
+// Shortfall describes a shutdown's timeout that is too short for the node's jobs.
+type Shortfall struct {
+	// Need is the worst case from the deadline to the verdict.
+	Need time.Duration
+	// Enough is a timeout that covers it, and the sweep's share.
+	Enough time.Duration
+	// Slowest has the longest stop, which takes SlowestStop.
+	Slowest     Ref
+	SlowestStop time.Duration
+}
+
+// ShutdownShortfall reports whether a shutdown that began now would have to
+// squeeze its stages to end within a timeout.
+func (m *Machine) ShutdownShortfall(timeout time.Duration) (Shortfall, bool) {
+	b := planBudget(m.now, Request{Shutdown: true, Timeout: timeout}, tiersOf(m.sorted, false))
+	present := m.Present()
+	if b.squeeze >= 1 || len(present) == 0 {
+		return Shortfall{}, false
+	}
+	slowest := slices.MaxFunc(present, func(a, b Alloc) int { return cmp.Compare(a.stopTime(), b.stopTime()) })
+	return Shortfall{Need: b.need, Enough: 2 * b.need, Slowest: slowest.Ref(), SlowestStop: slowest.stopTime()}, true
+}

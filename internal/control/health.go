@@ -1,0 +1,39 @@
+package control
+
+import (
+	"context"
+
+	"github.com/drainhold/drainhold/internal/doctor"
+	"github.com/drainhold/drainhold/internal/health"
+	agentv1 "github.com/drainhold/drainhold/proto/drainhold/agent/v1"
+)
+
+// Monitored is the part of the local API that monitoring uses.
+type Monitored interface {
+	// Check answers one health check at once, from cached state.
+	Check(ctx context.Context, name string) (health.Result, error)
+	// Doctor examines the host afresh. nomadAddress, if set, must be the agent's.
+	Doctor(ctx context.Context, nomadAddress string) (doctor.Report, error)
+}
+
+// Check implements Agent.
+func (c *Client) Check(ctx context.Context, name string) (health.Result, error) {
+	reply, err := c.api.Check(ctx, &agentv1.CheckRequest{Name: name})
+	return decode[health.Result](ctx, reply.GetResultJson(), err)
+}
+
+// Doctor implements Agent.
+func (c *Client) Doctor(ctx context.Context, nomadAddress string) (doctor.Report, error) {
+	reply, err := c.api.Doctor(ctx, &agentv1.DoctorRequest{NomadAddress: nomadAddress})
+	return decode[doctor.Report](ctx, reply.GetReportJson(), err)
+}
+
+func (s server) Check(ctx context.Context, request *agentv1.CheckRequest) (*agentv1.CheckResponse, error) {
+	data, err := encode(s.agent.Check(ctx, request.GetName()))
+	return &agentv1.CheckResponse{ResultJson: data}, err
+}
+
+func (s server) Doctor(ctx context.Context, request *agentv1.DoctorRequest) (*agentv1.DoctorResponse, error) {
+	data, err := encode(s.agent.Doctor(ctx, request.GetNomadAddress()))
+	return &agentv1.DoctorResponse{ReportJson: data}, err
+}

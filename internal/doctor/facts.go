@@ -1,0 +1,88 @@
+package doctor
+
+import (
+	"time"
+
+	"github.com/drainhold/drainhold/allocwatch"
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/systemd"
+)
+
+// Facts are all that Examine judges.
+type Facts struct {
+	Now    time.Time
+	Config config.Config
+	// Service is set if `drainhold agent` gathered them.
+	Service bool
+	// Problems are the agent's own faults, by the name of the part.
+	Problems map[string]error
+	// NomadErr is why Nomad cannot be asked, and LockErr why no delay lock is held.
+	NomadErr, LockErr error
+
+	// Host is nil until the local client has answered.
+	Host *allocwatch.Host
+	Node
+	Token        Token
+	Certificates []Certificate
+	Witnesses    Witnesses
+	System       System
+}
+
+// Node is what is on the node now.
+type Node struct {
+	Allocs []drain.Alloc
+	// Shortfall is nil if the shutdown's timeout is long enough.
+	Shortfall *drain.Shortfall
+}
+
+// Grants is what a token's policies allow. allocwatch.Access is one.
+type Grants interface {
+	Allows(capability, namespace string) bool
+	Unreadable() (rule string, found bool)
+}
+
+// Token is Nomad's token, as last read.
+type Token struct {
+	// Grants is nil if the policies could not be read, and Err says why.
+	Grants Grants
+	Err    error
+	Life   Life
+}
+
+// Life is the time for which a token or a certificate is valid. To is zero if
+// there is no end.
+type Life struct{ From, To time.Time }
+
+// Certificate is a file of certificates that the settings name.
+type Certificate struct {
+	Path string
+	// Nomad is set if it is needed to reach Nomad.
+	Nomad bool
+	Life  Life
+}
+
+// Witnesses holds the faults of the witnesses in use.
+type Witnesses struct {
+	Docker error
+	// NoContainers is set if that daemon has none of the running allocations.
+	NoContainers error
+	// TwoDockers is set if the settings name another daemon than Nomad's do.
+	TwoDockers bool
+	Consul     error
+	Plugins    map[string]error
+}
+
+// System is systemd's side of the host.
+type System struct {
+	// Err is why systemd cannot be asked.
+	Err error
+	// Units holds drainhold's, those below, and the one that nomad.unit names.
+	Units map[string]systemd.Placement
+	// The units in which the daemons really run. Each is empty if not known.
+	Nomad, Docker, Consul string
+	// Slices are those that hold, or will hold, Nomad's containers.
+	Slices []string
+	// DelayCap is zero if logind cannot be asked.
+	DelayCap time.Duration
+}

@@ -1,0 +1,120 @@
+// Package doctor judges whether the next shutdown will be held and drained.
+// Examine turns facts into findings, and does no I/O.
+package doctor
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Severity ranks a finding.
+type Severity string
+
+// The severities.
+const (
+	// Info needs no action.
+	Info Severity = "info"
+	// Warning means that a shutdown may go less well than it could.
+	Warning Severity = "warning"
+	// Critical means that a shutdown would not be held, drained or confirmed.
+	Critical Severity = "critical"
+)
+
+// ExitCode is 0, 1 or 2, as monitoring systems expect.
+func (s Severity) ExitCode() int { return max(0, slices.Index([]Severity{Info, Warning, Critical}, s)) }
+
+// Code names a kind of finding. Codes are stable: scripts and alerts use them.
+type Code string
+
+// The codes. docs/health.md describes each.
+const (
+	AgentNotRunning Code = "agent_not_running"
+	AgentSilent     Code = "agent_silent"
+	ConfigBroken    Code = "config_broken"
+	JournalFailing  Code = "journal_failing"
+	SocketFailing   Code = "socket_failing"
+	HTTPFailing     Code = "http_failing"
+	WebhookFailing  Code = "webhook_failing"
+	NodeMetaFailing Code = "node_meta_failing"
+	OtherProblem    Code = "agent_problem"
+
+	NomadUnreachable Code = "nomad_unreachable"
+	NomadVersion     Code = "nomad_version"
+	DrainOnShutdown  Code = "drain_on_shutdown"
+	TimeoutTooShort  Code = "timeout_too_short"
+	CSIPluginService Code = "csi_plugin_is_service"
+
+	TokenRefused       Code = "token_refused"
+	TokenExpiring      Code = "token_expiring"
+	TokenNotVerified   Code = "token_not_verified"
+	CapabilityMissing  Code = "capability_missing"
+	CapabilityOptional Code = "capability_optional"
+	NamespacesHidden   Code = "namespaces_hidden"
+	CertExpiring       Code = "certificate_expiring"
+
+	DockerUnreachable Code = "docker_unreachable"
+	DockerNotNomads   Code = "docker_not_nomads"
+	ConsulUnreachable Code = "consul_unreachable"
+	ConsulCannotClear Code = "consul_cannot_clear"
+	PluginFailing     Code = "plugin_failing"
+
+	SystemdUnreachable Code = "systemd_unreachable"
+	UnitsMissing       Code = "units_missing"
+	UnitInactive       Code = "unit_inactive"
+	UnitDisabled       Code = "unit_disabled"
+	UnitOrder          Code = "unit_order"
+	NomadUnitDiffers   Code = "nomad_unit_differs"
+	NomadNotAService   Code = "nomad_not_a_service"
+	LockNotHeld        Code = "lock_not_held"
+	DelayCapShort      Code = "delay_cap_short"
+	SliceStopsEarly    Code = "slice_stops_early"
+)
+
+// besideThePoint holds the findings that have no bearing on a shutdown.
+var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem}
+
+// Finding is one cause of trouble. Its texts may quote other programs.
+type Finding struct {
+	Code     Code     `json:"code"`
+	Severity Severity `json:"severity"`
+	Message  string   `json:"message"`
+	Cure     string   `json:"cure"`
+}
+
+// Disarms reports whether the finding keeps the armed check from passing.
+func (f Finding) Disarms() bool {
+	return f.Severity != Info && !slices.Contains(besideThePoint, f.Code)
+}
+
+// Report is what `drainhold doctor -json` prints.
+type Report struct {
+	// Status is "ok", or the worst finding's severity.
+	Status string `json:"status"`
+	// Agent is set if the token and the settings are the running agent's.
+	Agent        bool   `json:"agent"`
+	NomadVersion string `json:"nomad_version,omitempty"`
+	// The shutdown's timeout and logind's cap on the delay lock, in seconds.
+	Timeout  float64 `json:"shutdown_timeout_seconds,omitempty"`
+	DelayCap float64 `json:"delay_cap_seconds,omitempty"`
+	// Findings has the worst first.
+	Findings     []Finding    `json:"findings"`
+	Capabilities []Capability `json:"capabilities"`
+}
+
+// NewReport ranks findings.
+func NewReport(findings ...Finding) Report {
+	r := Report{Status: "ok", Findings: append([]Finding{}, findings...), Capabilities: []Capability{}}
+	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return cmp.Compare(b.Severity.ExitCode(), a.Severity.ExitCode()) })
+	if r.ExitCode() > 0 {
+		r.Status = string(r.Findings[0].Severity)
+	}
+	return r
+}
+
+// ExitCode is that of the worst finding.
+func (r Report) ExitCode() int {
+	if len(r.Findings) == 0 {
+		return 0
+	}
+	return r.Findings[0].Severity.ExitCode()
+}

@@ -1,0 +1,157 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+// Capability is one right that drainhold uses.
+type Capability struct {
+	Name string `json:"name"`
+	// Namespace is empty for a right that has none.
+	Namespace string `json:"namespace,omitempty"`
+	State     Proof  `json:"state"`
+	Optional  bool   `json:"optional,omitempty"`
+}
+
+// Proof is what is known of a capability.
+type Proof string
+
+// The proofs. Nothing is ever written to get one.
+const (
+	Granted     Proof = "granted"
+	Missing     Proof = "missing"
+	NotVerified Proof = "not_verified"
+)
+
+// need is a capability, and what it means to lack it.
+type need struct {
+	name     string
+	severity Severity
+	loss     string
+}
+
+var (
+	hostNeeds = []need{
+		{name: "agent:read", severity: Critical, loss: "the local node cannot be found"},
+		{name: "node:read", severity: Critical, loss: "the node cannot be watched"},
+		{name: "node:write", severity: Critical, loss: "the node cannot be drained"},
+	}
+	namespaceNeeds = []need{
+		{name: "read-job", severity: Critical, loss: "allocations there cannot be confirmed"},
+		{name: "alloc-lifecycle", severity: Warning, loss: "system jobs cannot be stopped in order, nor batch work be run again elsewhere"},
+		{name: "submit-job", severity: Info, loss: "a stalled job cannot be evaluated again, and a leftover service may stay in Nomad's registry"},
+	}
+	volumeNeed = need{name: "csi-mount-volume", severity: Warning, loss: "a stranded claim cannot be released"}
+	pluginNeed = need{name: "plugin:read", severity: Warning, loss: "a stranded claim cannot be released"}
+)
+
+const seePolicy = "the whole policy is in /usr/share/drainhold/acl/"
+
+func (e *examination) token() {
+	inUse := e.namespaces(func(drain.Alloc) bool { return true })
+	if len(inUse) == 0 && e.Token.Grants != nil && e.Token.Grants.Allows("read-job", "default") {
+		// The first job will most likely be there.
+		inUse = []string{"default"}
+	}
+	for _, n := range hostNeeds {
+		e.require(n, "")
+	}
+	for _, n := range namespaceNeeds {
+		e.require(n, inUse...)
+	}
+	if e.usesVolumes() {
+		e.require(volumeNeed, e.namespaces(func(a drain.Alloc) bool { return len(a.Volumes) > 0 })...)
+		e.require(pluginNeed, "")
+	}
+
+	if e.Token.Grants == nil {
+		e.unverified()
+	} else if rule, found := e.Token.Grants.Unreadable(); found && !e.lacks("read-job") {
+		e.hidden(rule)
+	}
+}
+
+func (e *examination) namespaces(matches func(drain.Alloc) bool) []string {
+	var names []string
+	for _, alloc := range e.Allocs {
+		if !alloc.Stranger() && matches(alloc) {
+			names = append(names, alloc.Namespace)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (e *examination) require(n need, namespaces ...string) {
+	var lacking []string
+	for _, namespace := range namespaces {
+		proof := e.prove(n.name, namespace)
+		e.capabilities = append(e.capabilities, Capability{n.name, namespace, proof, n.severity == Info})
+		if proof == Missing {
+			lacking = append(lacking, strconv.Quote(namespace))
+		}
+	}
+	if len(lacking) == 0 {
+		return
+	}
+	code, what := CapabilityMissing, n.name
+	if n.severity == Info {
+		code = CapabilityOptional
+	}
+	cure := "add " + n.name + " to the capabilities of the token's rule for that namespace"
+	if kind, level, global := strings.Cut(n.name, ":"); global {
+		cure = fmt.Sprintf("add %s { policy = %q } to the token's policy", kind, level)
+	} else {
+		what += " in namespace " + some(lacking)
+	}
+	if n.severity == Info {
+		cure = "none is needed; if wanted, " + cure
+	}
+	e.find(code, n.severity, "the token lacks "+what+", so "+n.loss, cure+"; "+seePolicy)
+}
+
+func (e *examination) prove(capability, namespace string) Proof {
+	switch {
+	case e.Token.Grants != nil && e.Token.Grants.Allows(capability, namespace):
+		return Granted
+	case e.Token.Grants != nil:
+		return Missing
+	case capability == "agent:read", capability == "node:read", capability == "read-job":
+		// Nomad has answered the reads that need these.
+		return Granted
+	}
+	return NotVerified
+}
+
+func (e *examination) lacks(capability string) bool {
+	return slices.ContainsFunc(e.capabilities, func(c Capability) bool { return c.Name == capability && c.State == Missing })
+}
+
+func (e *examination) unverified() {
+	var names []string
+	for _, c := range e.capabilities {
+		if c.State == NotVerified && !c.Optional {
+			names = append(names, c.Name)
+		}
+	}
+	why := "its policies have not been read yet"
+	if e.Token.Err != nil {
+		why = e.Token.Err.Error()
+	}
+	e.find(TokenNotVerified, Warning, "it is not verified that the token has "+strings.Join(slices.Compact(names), ", ")+
+		", and read-job in every namespace: "+why, "use an ACL token of its own, which may always read its policies; "+seePolicy)
+}
+
+// hidden reports namespaces whose allocations Nomad silently leaves out of the list.
+func (e *examination) hidden(rule string) {
+	severity, message := Warning, fmt.Sprintf("the token lacks read-job in namespace %q, so an allocation there could not be confirmed", rule)
+	if slices.ContainsFunc(e.Allocs, drain.Alloc.Stranger) {
+		severity, message = Critical, message+"; this host has one that the token cannot see"
+	}
+	e.find(NamespacesHidden, severity, message, fmt.Sprintf("grant read-job and alloc-lifecycle in namespace %q; %s", rule, seePolicy))
+}

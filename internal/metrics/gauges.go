@@ -1,0 +1,111 @@
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/doctor"
+	"github.com/drainhold/drainhold/internal/health"
+	"github.com/drainhold/drainhold/internal/journal"
+)
+
+// gauges reads the agent's state at each scrape.
+type gauges struct{ *Metrics }
+
+// Describe sends nothing, since which gauges exist depends on the state.
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	s, state := scrape(out), g.source.State()
+	s.gauge("build_info", "The agent's version.", 1, "version", g.source.Version)
+	s.readiness(state)
+	s.node(state, g.source.Witnesses())
+	if last := g.last.Load(); last != nil {
+		s.lastDrain(*last)
+	}
+}
+
+type scrape chan<- prometheus.Metric
+
+// gauge takes labels as names and values in turn.
+func (s scrape) gauge(name, help string, value float64, labels ...string) {
+	pairs := prometheus.Labels{}
+	for i := 0; i < len(labels); i += 2 {
+		pairs[labels[i]] = strings.ToValidUTF8(labels[i+1], "\ufffd")
+	}
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc(prefix+name, help, nil, pairs), prometheus.GaugeValue, value)
+}
+
+func truth(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func (s scrape) readiness(state health.State) {
+	for _, name := range health.Names() {
+		result, _ := state.Check(name)
+		s.gauge("check_status", "A health check's exit code: 0 passing, 1 warning, 2 critical.", float64(result.Level.ExitCode()), "check", name)
+	}
+	findings := map[doctor.Finding]float64{}
+	for _, f := range state.Report.Findings {
+		findings[doctor.Finding{Code: f.Code, Severity: f.Severity}]++
+	}
+	for f, n := range findings {
+		s.gauge("doctor_findings", "The doctor's current findings.", n, "code", string(f.Code), "severity", string(f.Severity))
+	}
+	s.gauge("delay_lock_held", "Whether the agent holds logind's delay lock.", truth(state.Locked))
+	if state.Report.DelayCap > 0 {
+		s.gauge("delay_lock_cap_seconds", "How long logind lets the delay lock hold a shutdown.", state.Report.DelayCap)
+	}
+	s.gauge("shutdown_timeout_seconds", "How long a shutdown may be held.", state.Report.Timeout)
+}
+
+func (s scrape) node(state health.State, witnesses []string) {
+	snapshot := state.Snapshot
+	current, elapsed := drain.Stage("none"), 0.0
+	if snapshot.Drain != nil {
+		current, elapsed = snapshot.Drain.Stage, snapshot.Drain.Elapsed
+	}
+	for _, stage := range []drain.Stage{"none", drain.Workloads, drain.SystemJobs, drain.Plugins, drain.Verifying} {
+		s.gauge("stage", "1 for the stage of the drain under way, or for none.", truth(stage == current), "stage", string(stage))
+	}
+	s.gauge("drain_elapsed_seconds", "The age of the drain under way, or 0.", elapsed)
+	if heard := state.Freshness.Heard; heard != 0 {
+		s.gauge("servers_silence_seconds", "The time since Nomad's servers last answered.", state.Now.Sub(heard).Seconds())
+	}
+
+	var allocations, disagreements float64
+	for _, row := range snapshot.Rows {
+		allocations += truth(row.WaitsFor != "")
+		disagreements += truth(row.Disagreement != "")
+	}
+	s.gauge("allocations", "Allocations that are not confirmed gone.", allocations)
+	s.gauge("disagreements", "Allocations on which the servers and the host differ.", disagreements)
+
+	outstanding := map[drain.Outstanding]float64{}
+	for _, name := range append(witnesses, "nomad") {
+		outstanding[drain.Outstanding{Source: name, State: drain.Left}] = 0
+		outstanding[drain.Outstanding{Source: name, State: drain.Unknown}] = 0
+	}
+	for _, item := range snapshot.Outstanding {
+		outstanding[drain.Outstanding{Source: item.Source, State: item.State}]++
+	}
+	for item, n := range outstanding {
+		s.gauge("outstanding", "What keeps the node from being clear.", n, "witness", item.Source, "state", string(item.State))
+	}
+}
+
+func (s scrape) lastDrain(record journal.Record) {
+	verdict := record.State.Verdict
+	for _, outcome := range outcomes {
+		s.gauge("last_drain_result", "1 for the result of the last drain that ended.", truth(outcome == verdict.Outcome), "result", string(outcome))
+	}
+	s.gauge("last_drain_duration_seconds", "How long that drain took.", max(0, record.EndedAt.Sub(record.StartedAt).Seconds()))
+	s.gauge("last_drain_timestamp_seconds", "When that drain ended.", float64(record.EndedAt.Unix()))
+	s.gauge("last_drain_shutdown", "Whether that drain was a shutdown's.", truth(record.State.Request.Shutdown))
+	s.gauge("last_drain_harms", "How many harms that drain reported.", float64(len(verdict.Harms)))
+}
