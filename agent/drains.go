@@ -76,7 +76,8 @@ func (a *Agent) beginOn(node drain.Node, asked drain.Instant, id string, terms d
 	if _, running := a.machine.Current(); running {
 		a.write(notice("carried_on", "carrying on with the drain that was interrupted"))
 		asked = bootclock.Now()
-	} else if terms.Monitor && !node.Draining {
+	} else if terms.Monitor && !node.Draining && (node.Eligible || node.Cancelled || node.DrainStarted == 0) {
+		// A drain that Nomad calls complete may still have work stopping, so the rules judge that one.
 		return control.Ticket{}, errNoDrain
 	}
 	return a.begin(asked, id, terms), nil
