@@ -89,6 +89,9 @@ func (r *run) note(event Event) {
 	if event.Kind == KindFound {
 		r.involved[event.Alloc.ID] = true
 	}
+	if event.Kind == KindHarm && event.Code == "batch_rerun" {
+		r.finished[event.Alloc.ID] = true
+	}
 	if event.Kind == KindHarm {
 		r.harms = append(r.harms, Harm{Code: event.Code, Alloc: *event.Alloc, Message: event.Message})
 	}

@@ -106,9 +106,10 @@ func (r *run) stopTier(tier tier) {
 
 // stop asks Nomad to stop a wanted allocation, and asks again with back-off
 // while nothing comes of it. The recent view keeps it from stopping a batch
-// allocation that has finished, which would run again.
+// allocation that has finished, which would run again. One that was seen to
+// finish is never stopped, whatever the servers say later.
 func (r *run) stop(t *tracked, event Event) bool {
-	if r.calledOff() || (t.batch() && t.workDone()) {
+	if r.calledOff() || r.finished[t.ID] || (t.batch() && t.workDone()) {
 		return false
 	}
 	key := stopKey(t)
