@@ -35,6 +35,8 @@ contents:
   - {dst: /usr/share/drainhold, type: dir, file_info: *directory}
   - {dst: /usr/share/drainhold/acl, type: dir, file_info: *directory}
   - {src: acl/*.hcl, dst: /usr/share/drainhold/acl/, file_info: *plain}
+  - {dst: /usr/share/drainhold/monitoring, type: dir, file_info: *directory}
+  - {src: monitoring/*, dst: /usr/share/drainhold/monitoring/, file_info: *plain}
 
   - {src: man/drainhold.1.gz, dst: /usr/share/man/man1/drainhold.1.gz, packager: deb, file_info: *plain}
   - {src: man/drainhold.1.gz, dst: /usr/share/man/man1/drainhold.1.gz, packager: rpm, type: doc, file_info: *plain}
