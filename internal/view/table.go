@@ -84,7 +84,7 @@ func (f Frame) head(status control.Status, wrapped bool) []string {
 	}
 	if d := status.Drain; d != nil && status.Node != nil {
 		left := len(slices.DeleteFunc(slices.Clone(status.Rows), func(row drain.Row) bool { return standingOf(row) >= confirmed }))
-		add(bold, fmt.Sprintf("%s: draining (%s), %d of %d left", nodeName(*status.Node), stageName(d.Stage), left, len(status.Rows)))
+		add(bold, fmt.Sprintf("draining (%s): %d of %d left on %s", stageName(d.Stage), left, len(status.Rows), nodeName(*status.Node)))
 		add(faint, wholeSpan(d.Elapsed)+" so far; "+countdown("deadline", d.DeadlineIn)+"; "+countdown("timeout", d.TimeoutIn))
 	} else {
 		add(bold, headline(status))
