@@ -29,6 +29,7 @@ var hostPackages = []struct{ name, evidence string }{
 	{"rpm", "rpm"},
 	{"rpmlint", "rpmlint"},
 	{"systemd-container", "systemd-nspawn"},
+	{"tmux", "tmux"},
 	{"zsh", "zsh"},
 }
 
