@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
@@ -24,6 +26,12 @@ type follower struct {
 	conn    connection
 	ticket  control.Ticket
 	show    func(drain.Event)
+	shown   map[eventID]bool
+}
+
+type eventID struct {
+	seq  uint64
+	nano int64
 }
 
 func (f *follower) close() {
@@ -49,28 +57,48 @@ func (f *follower) untilVerdict(ctx context.Context) (drain.Event, error) {
 func (f *follower) followOnce(ctx context.Context) (verdict drain.Event, err error) {
 	followCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	silence := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
-	defer silence.Stop()
+	var quiet silence
+	go quiet.watch(followCtx, func() { cancel(errSilent) })
+	if f.shown == nil {
+		f.shown = map[eventID]bool{}
+	}
+	// It reads from the drain's start each time: an agent whose disk failed may
+	// have lost its newest events, and given their numbers out again.
 	err = f.conn.Follow(followCtx, f.ticket.After, func(event *drain.Event) bool {
-		// Time spent on a slow terminal is not the agent's silence.
-		silence.Stop()
-		defer silence.Reset(silenceLimit)
-		if event == nil {
-			return true
-		}
-		if f.ticket.After = event.Seq; event.Drain != f.ticket.DrainID {
+		quiet.hold()
+		defer quiet.restart()
+		if event == nil || event.Drain != f.ticket.DrainID {
 			return true
 		} else if event.Verdict != nil {
 			verdict = *event
 			return false
 		}
-		f.show(*event)
+		if id := (eventID{event.Seq, event.Time.UnixNano()}); !f.shown[id] {
+			f.shown[id] = true
+			f.show(*event)
+		}
 		return true
 	})
 	if err != nil && followCtx.Err() != nil {
 		err = context.Cause(followCtx)
 	}
 	return verdict, err
+}
+
+// silence counts the seconds since the agent was heard. It counts ticks, of
+// which a suspended process gets none: Ctrl-Z is not the agent's silence.
+type silence struct{ seconds atomic.Int64 }
+
+// hold keeps time spent on a slow terminal from counting, until restart.
+func (s *silence) hold()    { s.seconds.Store(math.MinInt64) }
+func (s *silence) restart() { s.seconds.Store(0) }
+
+func (s *silence) watch(ctx context.Context, tooLong func()) {
+	for pause(ctx, time.Second) == nil {
+		if s.seconds.Add(1) >= int64(silenceLimit/time.Second) {
+			tooLong()
+		}
+	}
 }
 
 // rejoin finds the agent that now runs the drain, or becomes it.
