@@ -59,35 +59,38 @@ func (a *Agent) startOutbox() {
 }
 
 func (a *Agent) deliver(o *outlet) {
-	for retry := firstSendRetry; ; {
-		wrote := a.wrote.next()
+	for retry := firstSendRetry; a.ctx.Err() == nil; {
+		wrote, settings := a.wrote.next(), a.setup.Load()
 		more, err := a.deliverPage(o)
-		if err != nil {
-			err = fmt.Errorf("events are waiting to be delivered (%s): %w", o.name, err)
-		}
 		if a.ctx.Err() != nil {
 			return
-		}
-		if a.problems.set(o.name, err) && err != nil {
-			a.log.Warn(text.Clean(err.Error()))
-		}
-		var again <-chan time.Time
-		if err != nil {
-			again, retry = time.After(retry/2+rand.N(retry/2)), min(2*retry, lastSendRetry)
-			// Nomad's return is news for the metadata, but no event is for a dead webhook.
-			if o.name == webhookProblem {
-				wrote = nil
+		} else if err != nil {
+			err = fmt.Errorf("events are waiting to be delivered (%s): %w", o.name, err)
+			if a.problems.set(o.name, err) {
+				a.log.Warn(text.Clean(err.Error()))
 			}
-		} else if retry = firstSendRetry; more {
+			a.backOff(o, retry/2+rand.N(retry/2), settings)
+			retry = min(2*retry, lastSendRetry)
 			continue
 		}
-		select {
-		case <-wrote:
-			if err != nil && a.sleep(a.ctx, firstSendRetry) != nil {
-				return
+		a.problems.set(o.name, nil)
+		if retry = firstSendRetry; !more {
+			select {
+			case <-wrote:
+			case <-a.ctx.Done():
 			}
-		case <-again:
-		case <-a.ctx.Done():
+		}
+	}
+}
+
+// backOff waits, but not once there is reason to hope: new settings, or for the
+// metadata an event, which may tell of Nomad's return.
+func (a *Agent) backOff(o *outlet, wait time.Duration, settings *setup) {
+	ctx, cancel := context.WithTimeout(a.ctx, wait)
+	defer cancel()
+	last := a.journal.Last()
+	for a.sleep(ctx, firstSendRetry) == nil {
+		if a.setup.Load() != settings || (o.name == metaProblem && a.journal.Last() > last) {
 			return
 		}
 	}
@@ -107,10 +110,6 @@ func (a *Agent) deliverPage(o *outlet) (more bool, err error) {
 	}
 	through := o.through.Load()
 	events := a.journal.Events(through, followPage)
-	if len(events) > 0 && events[0].Seq > through+1 {
-		a.emit(warning("outbox_overflow", fmt.Sprintf("the journal reached its size limit before %d event(s) could be delivered (%s)", events[0].Seq-through-1, o.name)))
-		through = events[0].Seq - 1
-	}
 	for _, event := range events {
 		if o.wants(event) {
 			ctx, cancel := context.WithTimeout(a.ctx, sendTimeout)
@@ -121,9 +120,14 @@ func (a *Agent) deliverPage(o *outlet) (more bool, err error) {
 			}
 			kept = false
 		}
+		// Told only once delivery works: each warning pushes one more event out of a full journal.
+		if lost := event.Seq - through - 1; lost > 0 {
+			a.emit(warning("outbox_overflow", fmt.Sprintf("the journal reached its size limit before %d event(s) could be delivered (%s)", lost, o.name)))
+			kept = false
+		}
 		through = event.Seq
 	}
-	if !kept || len(events) == followPage {
+	if !kept || (err == nil && len(events) == followPage) {
 		a.journal.Write(o.cursor().Set(through))
 	}
 	o.through.Store(through)

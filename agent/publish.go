@@ -23,6 +23,9 @@ const metaPrefix = "unique.drainhold."
 // that it has no dynamic metadata.
 const metaUnsupportedKey journal.Key[string] = "meta_unsupported"
 
+// metaSentKey is the node and the state that were last published.
+const metaSentKey journal.Key[string] = "meta_sent"
+
 // stateAfter is the node's published state after an event, or "" if that is unchanged.
 func stateAfter(event drain.Event) string {
 	switch {
@@ -30,7 +33,7 @@ func stateAfter(event drain.Event) string {
 		return "draining"
 	case event.Verdict != nil && event.Verdict.Clear:
 		return "clear"
-	case event.Verdict != nil:
+	case event.Verdict != nil && event.Verdict.Outcome != drain.OutcomeRefused:
 		return "not_clear"
 	case event.Kind == drain.KindNotice && event.Code == inServiceCode:
 		return inServiceCode
@@ -47,8 +50,17 @@ func eventID(event drain.Event) string {
 
 func (a *Agent) publishMeta(ctx context.Context, event drain.Event) error {
 	l, err := a.linked()
+	// What an earlier process left is due before this one has found the client.
+	if errors.Is(err, errNoLink) && a.await(ctx, func() bool { return a.link.Load() != nil }) == nil {
+		l, err = a.linked()
+	}
 	if err != nil {
 		return err
+	}
+	// A resume tells of a node in service whether or not that is news.
+	sending := l.host.NodeID + " " + stateAfter(event)
+	if sent, _ := metaSentKey.Get(a.journal); sent == sending && event.Verdict == nil {
+		return nil
 	}
 	values := map[string]string{metaPrefix + "state": stateAfter(event), metaPrefix + "event": eventID(event)}
 	if event.Verdict != nil {
@@ -56,7 +68,9 @@ func (a *Agent) publishMeta(ctx context.Context, event drain.Event) error {
 		values[metaPrefix+"verdict_at"] = event.Time.Format(time.RFC3339)
 		values[metaPrefix+"drain"] = event.Drain
 	}
-	err = l.node.SetMeta(ctx, values)
+	if err = l.node.SetMeta(ctx, values); err == nil {
+		a.journal.Write(metaSentKey.Set(sending))
+	}
 	if !errors.Is(err, allocwatch.ErrUnsupported) {
 		return err
 	}
