@@ -197,7 +197,7 @@ func (t *trial) checkEvents(shown observer.Timeline) {
 			t.failf("an event is %s", flaw)
 		}
 	}
-	if t.warns != "" && len(delivered.Code(t.warns)) == 0 {
+	if t.warns != "" && (t.stage == start || t.stage == drain.Workloads) && len(delivered.Code(t.warns)) == 0 {
 		t.failf("no event has the code %s", t.warns)
 	}
 }

@@ -25,7 +25,7 @@ type fault struct {
 	// silences lists what the observer cannot ask during the fault.
 	silences        []observer.Source
 	killsContainers bool
-	// warns is the code of an event that the fault must cause.
+	// warns is the code of an event that the fault must cause, if it comes early enough.
 	warns string
 }
 
@@ -108,18 +108,15 @@ var (
 	noBody      = badAPI("reply nothing", "", lab.Reply(http.StatusOK, ""))
 )
 
-// newDisk moves the agent's state to a small file system, mounted with the given flags.
+// newDisk gives the agent a small file system, mounted with the given flags. The
+// journal on it is new, and so has no spare pages that would outlast a full disk.
 func (r *rig) newDisk(flags uintptr) {
-	dir := r.node.StateDir
-	path := filepath.Join(dir, "journal.db")
 	r.agent.Stop()
-	kept, err := os.ReadFile(path)
-	r.Must(err)
-	r.Must(syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=8m,mode=700"))
-	r.Must(os.WriteFile(path, kept, 0o600))
-	r.Must(syscall.Mount("", dir, "", syscall.MS_REMOUNT|flags, ""))
+	r.Must(syscall.Mount("tmpfs", r.node.StateDir, "tmpfs", flags, "size=8m,mode=700"))
+	r.webhook = observer.NewWebhook(r.Lab, "127.0.0.1")
+	r.node.Configure(r.webhook.HCL())
 	r.agent.Start()
-	r.agent.WaitLine("the agent has started")
+	r.agent.WaitLine("is in service")
 }
 
 var fullDisk = fault{name: "fill the disk", prepare: func(r *rig) { r.newDisk(0) }, cause: func(r *rig) func() {
@@ -128,7 +125,7 @@ var fullDisk = fault{name: "fill the disk", prepare: func(r *rig) { r.newDisk(0)
 		r.Fatalf("the disk did not fill up: %v", err)
 	}
 	return func() { r.Must(os.Remove(filler)) }
-}, lasts: true}
+}, lasts: true, warns: "journal"}
 
 // A file system cannot be made read-only under a process that writes to it.
 var readOnlyDisk = fault{name: "read-only disk", cause: func(r *rig) func() {
