@@ -69,22 +69,26 @@ func TestADirectorysLaterFilesReplaceOnlyWhatTheySet(t *testing.T) {
 
 func TestAMistakeIsNamedWithItsLineAndCure(t *testing.T) {
 	for content, want := range map[string]string{
-		"\nshutdown {\n  timout = \"5m\"\n}":       `:3: An argument named "timout" is not expected here. Did you mean "timeout"?`,
-		"shutdwon {\n}":                            `:1: Blocks of type "shutdwon" are not expected here. Did you mean "shutdown"?`,
-		"{\n\"shutdown\": {\"timout\": \"5m\"}}":   `:2: No argument or block type is named "timout". Did you mean "timeout"?`,
-		"timeout = \"5m\"":                         "It belongs in the shutdown block.",
-		"nomad {\n  token = \"hunter2\"\n}":        "use token_file or the environment",
-		"shutdown {\n  timeout = 300\n}":           `:2: timeout is "300"; write a duration with its unit`,
-		"shutdown {\n  timeout = \"26m\"\n}":       "must be between 5s and 25m0s",
-		"log_level = debug":                        "put text in double quotes",
-		"node_meta = \"yes\"":                      "must be true or false",
-		"http_addr = \"0.0.0.0:4656\"":             "use a loopback address",
-		"nomad {\n  token_file = \"token\"\n}":     "give an absolute path",
-		"plugin \"docker\" {\n  path = \"/x\"\n}":  "name of a built-in witness",
-		"plugin \"lb\" {\n}":                       `:1: plugin "lb" needs a path`,
-		"boot {\n  check \"up\" {\n  }\n}":         `:2: check "up" needs either http or command`,
-		"webhook {\n  url = \"hunter2.test/x\"\n}": "must be a URL",
-		"shutdown {\n":                             ":1: There is no closing brace",
+		"\nshutdown {\n  timout = \"5m\"\n}":                  `:3: An argument named "timout" is not expected here. Did you mean "timeout"?`,
+		"shutdwon {\n}":                                       `:1: Blocks of type "shutdwon" are not expected here. Did you mean "shutdown"?`,
+		"{\n\"shutdown\": {\"timout\": \"5m\"}}":              `:2: No argument or block type is named "timout". Did you mean "timeout"?`,
+		"timeout = \"5m\"":                                    "It belongs in the shutdown block.",
+		"nomad {\n  token = \"hunter2\"\n}":                   "use token_file or the environment",
+		"shutdown {\n  timeout = 300\n}":                      `:2: timeout is "300"; write a duration with its unit`,
+		"shutdown {\n  timeout = \"26m\"\n}":                  "must be between 5s and 25m0s",
+		"log_level = debug":                                   "put text in double quotes",
+		"node_meta = \"yes\"":                                 "must be true or false",
+		"http_addr = \"0.0.0.0:4656\"":                        "use a loopback address",
+		"nomad {\n  token_file = \"token\"\n}":                "give an absolute path",
+		"plugin \"docker\" {\n  path = \"/x\"\n}":             "name of a built-in witness",
+		"plugin \"lb\" {\n}":                                  `:1: plugin "lb" needs a path`,
+		"boot {\n  check \"up\" {\n  }\n}":                    `:2: check "up" needs either http or command`,
+		"webhook {\n  url = \"hunter2.test/x\"\n}":            "must be a URL",
+		"fleet {\n  max_concurrent = 0\n}":                    "from 1 to 50",
+		"fleet {\n window {\n  start = \"2am\"\n }\n}":        `:3: start is "2am"; write a time on the 24-hour clock`,
+		"fleet {\n window {\n  time_zone = \"Berlin\"\n }\n}": `name a zone such as "Europe/Berlin"`,
+		"fleet {\n window {\n  days = [\"sat\"]\n }\n}":       ":2: window needs start, end and time_zone",
+		"shutdown {\n":                                        ":1: There is no closing brace",
 	} {
 		_, err := Read(write(t, t.TempDir(), "c.hcl", content))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
@@ -119,6 +123,14 @@ func TestAnAddressIsCompletedAsPeopleTypeIt(t *testing.T) {
 	}
 	if !SameNomad("localhost:4646", "http://127.0.0.1:4646/") || SameNomad("127.0.0.1:4646", "127.0.0.1:5646") {
 		t.Error("addresses are compared wrongly")
+	}
+}
+
+func TestAPasswordInTheAddressIsKeptOutOfIt(t *testing.T) {
+	clearEnv(t)
+	c, err := Overrides{"NOMAD_ADDR": "http://ops:hunter2@localhost:4646"}.Apply(Default())
+	if err != nil || c.Nomad.Address != "http://localhost:4646" || c.Nomad.HTTPAuth != "ops:hunter2" {
+		t.Errorf("got %+v, %v", c.Nomad, err)
 	}
 }
 

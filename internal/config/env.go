@@ -75,6 +75,12 @@ func (o Overrides) Apply(c Config) (Config, error) {
 		address, _ = NomadAddress("", secure)
 	}
 	c.Nomad.Address = address
+	// The address appears in messages, so a password in it moves out.
+	if parsed, err := url.Parse(address); err == nil && parsed.User != nil {
+		password, _ := parsed.User.Password()
+		c.Nomad.HTTPAuth, parsed.User = parsed.User.Username()+":"+password, nil
+		c.Nomad.Address = parsed.String()
+	}
 	if strings.HasPrefix(c.Docker.Host, "/") {
 		c.Docker.Host = "unix://" + c.Docker.Host
 	}
