@@ -1,0 +1,182 @@
+package fleets
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/drainhold/drainhold/e2e/internal/lab"
+)
+
+// web runs outside Docker, because a guest's Docker publishes no ports.
+var web = lab.Job{Name: "web", Count: 2, Driver: lab.RawExec, Register: lab.InNomad, ShutdownDelay: time.Second, MinHealthy: time.Second}
+
+// audience follows the service's registrations and the nodes, as a client would.
+type audience struct {
+	looks, mostOut int
+	outages        []string
+}
+
+func (a *audience) look(l *lab.Lab) {
+	nodes, _, err := l.Nomad.Nodes().List(nil)
+	if err != nil {
+		return
+	}
+	out := slices.DeleteFunc(nodes, func(n *nomad.NodeListStub) bool { return n.SchedulingEligibility == nomad.NodeSchedulingEligible })
+	a.mostOut = max(a.mostOut, len(out))
+
+	instances, _, err := l.Nomad.Services().Get(web.Name, nil)
+	if err != nil {
+		return
+	}
+	a.looks++
+	client := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	var failures []error
+	for _, instance := range instances {
+		response, err := client.Get("http://" + net.JoinHostPort(instance.Address, strconv.Itoa(instance.Port)))
+		if err == nil {
+			_ = response.Body.Close()
+			return
+		}
+		failures = append(failures, err)
+	}
+	a.outages = append(a.outages, fmt.Sprint(time.Now().Format(time.StampMilli), failures))
+}
+
+func TestThreeNodesRebootOneAtATimeWithoutAnOutage(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: lab.None, ACL: true, Timeout: 15 * time.Minute}, func(l *lab.Lab) {
+		guests, token := l.AddGuests(3, lab.GuestOptions{}), shippedToken(l)
+		var boots []string
+		for _, g := range guests {
+			g.Env = []string{"NOMAD_TOKEN=" + token}
+			g.InstallDrainhold()
+			boots = append(boots, g.BootID())
+		}
+		l.Submit(web, lab.Job{Name: "logs", Type: lab.System, Driver: lab.RawExec})
+
+		var seen audience
+		var watching sync.WaitGroup
+		ctx, stop := context.WithCancel(context.Background())
+		defer stop()
+		watching.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+				seen.look(l)
+			}
+		})
+		for _, g := range guests {
+			g.Start("drainhold", "reboot")
+		}
+		for i, g := range guests {
+			l.Within(10*time.Minute, g.Name+" to be drained", func() bool { return g.Info().LastDrain != nil })
+			g.WaitRebooted(boots[i])
+		}
+		l.Eventually("every node to be back", func() bool {
+			return !slices.ContainsFunc(guests, func(g *lab.Guest) bool { return !g.Eligible() })
+		})
+		awaitFree(l)
+		stop()
+		watching.Wait()
+
+		l.Logf("%d looks at the service", seen.looks)
+		if seen.looks == 0 || len(seen.outages) > 0 || seen.mostOut != 1 {
+			l.Errorf("at most %d nodes were out at once, want 1; no instance answered at %v", seen.mostOut, seen.outages)
+		}
+	})
+}
+
+func TestARebootThatCannotBeSafeLeavesTheHostUpAndInService(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: lab.None}, func(l *lab.Lab) {
+		g := l.AddGuest(lab.GuestOptions{})
+		g.InstallDrainhold()
+		boot := g.BootID()
+		// With one node, a replacement has nowhere to go.
+		l.Submit(web)
+		wantUnharmed := func() {
+			l.Helper()
+			l.Eventually("the node to be in service", g.Eligible)
+			awaitFree(l)
+			if g.BootID() != boot {
+				l.Fatalf("the host rebooted")
+			}
+		}
+		if state := g.Exec("systemctl", "is-enabled", "drainhold-reboot.timer").Stdout; state != "disabled\n" {
+			l.Errorf("the timer is %q", state)
+		}
+
+		wantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(0).Stdout, "no reboot is required")
+		g.Sh("systemctl start drainhold-reboot.service")
+		g.Sh("touch /run/reboot-required")
+		configure(l, g, fmt.Sprintf("fleet {\n window {\n days = [%q]\n start = \"01:00\"\n end = \"02:00\"\n time_zone = \"Asia/Tokyo\"\n }\n}\n",
+			time.Now().AddDate(0, 0, 3).Weekday()))
+		wantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(1).Stderr, "outside the maintenance window", "01:00 JST")
+		configure(l, g, "")
+		if g.Info().LastDrain != nil {
+			l.Fatalf("the node was drained")
+		}
+
+		wantText(l, g.Exec("drainhold", "reboot", "-if-required", "-timeout", "4s").WantExit(1).Stderr, "not rebooting", "not clear")
+		wantUnharmed()
+
+		for _, victim := range []string{"kill -INT $(cat /run/command.pid)", "kill -KILL $(cat /run/command.pid)", "systemctl kill --signal=KILL drainhold.service"} {
+			command := g.Start("sh", "-c", "echo $$ >/run/command.pid; exec drainhold reboot")
+			l.Eventually("the drain to begin", func() bool { return !g.Eligible() })
+			wantHolders(l, g.ID)
+			g.Sh(victim)
+			if command.Wait().ExitCode == 0 {
+				l.Errorf("after `%s` the command reported success", victim)
+			}
+			wantUnharmed()
+		}
+	})
+}
+
+func configure(l *lab.Lab, g *lab.Guest, hcl string) {
+	reloads := func() string { return g.Sh("journalctl -u drainhold | grep -c 'configuration was reloaded' || true") }
+	before := reloads()
+	g.WriteFile("/etc/drainhold/drainhold.hcl", hcl)
+	g.Sh("systemctl reload drainhold")
+	l.Eventually("the reload", func() bool { return reloads() != before })
+}
+
+func TestANodeThatDoesNotReturnStopsTheRollButNoPoweroff(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: lab.None}, func(l *lab.Lab) {
+		guests := l.AddGuests(2, lab.GuestOptions{Files: map[string]string{
+			"/etc/drainhold/drainhold.hcl": "boot {\n check \"update\" {\n command = [\"test\", \"-e\", \"/run/mended\"]\n }\n}\n",
+		}})
+		broken, next := guests[0], guests[1]
+		broken.InstallDrainhold()
+		next.InstallDrainhold()
+
+		boot := broken.BootID()
+		broken.Start("drainhold", "reboot")
+		broken.WaitRebooted(boot)
+		broken.WaitArmed()
+		wantText(l, next.Exec("drainhold", "reboot", "-slot-wait", "3s").WantExit(1).Stderr, "no fleet slot", broken.Name)
+		wantHolders(l, broken.ID)
+		if broken.Eligible() || !next.Eligible() {
+			l.Fatalf("eligible: the broken node %v, the next one %v", broken.Eligible(), next.Eligible())
+		}
+
+		next.Start("drainhold", "reboot").WaitLine("waiting for a fleet slot")
+		next.Poweroff()
+		next.WaitOff()
+		wantHolders(l, broken.ID)
+		if next.Eligible() {
+			l.Errorf("the poweroff did not drain the node")
+		}
+
+		broken.Sh("touch /run/mended")
+		awaitFree(l)
+		if !broken.Eligible() {
+			l.Errorf("the slot was given back before the node was in service")
+		}
+	})
+}
