@@ -10,7 +10,7 @@ GOLANGCI := $(GOLANGCI_DIR)/bin/golangci-lint
 # go test, with a short report that shows every skip.
 GOTEST := $(GO) run ./e2e/setup/gotest
 
-.PHONY: build test test-all test-unit test-lab setup lint demo
+.PHONY: build test test-all test-unit test-lab setup lint demo bench
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/drainhold ./cmd/drainhold
@@ -46,5 +46,9 @@ $(GOLANGCI):
 
 demo:
 	@$(GO) run ./e2e/demo
+
+# BENCH names the parts to run, as in BENCH="forced idle".
+bench: setup
+	@$(GO) run ./e2e/bench $(BENCH)
 
 -include packaging/packaging.mk proto/proto.mk
