@@ -76,8 +76,13 @@ func Inspect(ctx context.Context, name string) (unit Unit, err error) {
 }
 
 // Kill has systemd kill every process of a unit.
-func Kill(ctx context.Context, name string) error {
+func Kill(ctx context.Context, name string) error { return kill(ctx, name, dbus.All) }
+
+// KillMain has systemd kill a service's main process, and none of its others.
+func KillMain(ctx context.Context, name string) error { return kill(ctx, name, dbus.Main) }
+
+func kill(ctx context.Context, name string, who dbus.Who) error {
 	return withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		return conn.KillUnitWithTarget(ctx, name, dbus.All, int32(syscall.SIGKILL))
+		return conn.KillUnitWithTarget(ctx, name, who, int32(syscall.SIGKILL))
 	})
 }

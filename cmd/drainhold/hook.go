@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/drainhold/drainhold/agent"
@@ -116,10 +117,28 @@ func holdShutdown(ctx context.Context, options agent.Options) error {
 	case !f.conn.own:
 		log.Info("the agent's verdict: " + text.Clean(verdict.Message))
 	}
+	if verdict.Verdict.Outcome == drain.OutcomeTimedOut {
+		killNomadIfWaiting(ctx, f.conn, options)
+	}
 	if !verdict.Verdict.Clear {
 		return exitError{code: exitNotClear}
 	}
 	return nil
+}
+
+// killNomadIfWaiting keeps a task that will not stop from outlasting the timeout.
+// Nomad's exit waits for the stops that it has begun, and the sweep for Nomad's exit.
+func killNomadIfWaiting(ctx context.Context, conn connection, options agent.Options) {
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
+	defer cancel()
+	status, err := conn.Status(ctx, control.StatusRequest{})
+	if err == nil && slices.ContainsFunc(status.Rows, func(row drain.Row) bool { return row.Stopping }) {
+		options.Log.Warn("killing Nomad's agent, whose exit would wait for tasks that are out of time; the sweep stops them")
+		err = systemd.KillMain(ctx, options.Config.Nomad.Unit)
+	}
+	if err != nil {
+		options.Log.Warn("Nomad's exit may wait for its tasks", "reason", text.Clean(err.Error()))
+	}
 }
 
 // joinShutdown follows the shutdown's drain. The event is empty if there is

@@ -104,6 +104,7 @@ func TestGroupMayWatchADetachedDrainButNotChangeIt(t *testing.T) {
 type cancellation struct{ name, script string }
 
 func TestCancelledShutdownIsUndone(t *testing.T) {
+	t.Parallel()
 	ways := lab.Matrix(
 		[]cancellation{{"logind cannot carry it out", "systemctl mask --runtime poweroff.target"}},
 		cancellation{"logind forgets it", "systemctl restart systemd-logind"},

@@ -53,6 +53,7 @@ type agentFault struct {
 }
 
 func TestDrainOutlivesTheAgent(t *testing.T) {
+	t.Parallel()
 	faults := lab.Matrix([]agentFault{{"KILL", true}}, agentFault{"KILL", false}, agentFault{"STOP", true}, agentFault{"STOP", false})
 	for _, fault := range faults {
 		t.Run(fmt.Sprintf("%s, mid-drain %t", fault.signal, fault.midDrain), func(t *testing.T) {
@@ -111,6 +112,10 @@ func TestTaskThatNeverExitsIsKilledWithinTheOneTimeout(t *testing.T) {
 
 		if held := heldFor(l, guest); held < timeout-5*time.Second || held > timeout+8*time.Second {
 			l.Errorf("held for %s, want about %s", held, timeout)
+		}
+		// Left alone, Nomad would wait for the task until systemd killed it, after 90 s.
+		if took := loggedAt(l, guest, sweepEnds).Sub(loggedAt(l, guest, poweroffAsked)); took > timeout+20*time.Second {
+			l.Errorf("the sweep ended %s after the poweroff began", took)
 		}
 		wantLog(l, guest, holdUnit, "not clear")
 		wantLog(l, guest, sweepUnit, "was killed")

@@ -15,6 +15,7 @@ type shutdownKind struct {
 }
 
 func TestEachKindOfShutdownLetsSlowTasksExit(t *testing.T) {
+	t.Parallel()
 	kinds := lab.Matrix([]shutdownKind{
 		{name: "systemctl reboot", script: "systemctl reboot", reboots: true},
 		{name: "poweroff target", script: "systemctl start --no-block poweroff.target", skipsLogind: true},

@@ -109,6 +109,7 @@ func TestSweepStopsWhatACrashedNomadLeft(t *testing.T) {
 }
 
 func TestInterruptedSweepLeavesNoFalseSuccess(t *testing.T) {
+	t.Parallel()
 	for _, fault := range lab.Matrix([]string{"power cut"}, "killed") {
 		t.Run(fault, func(t *testing.T) {
 			lab.Run(t, patientServers, func(l *lab.Lab) {
