@@ -23,6 +23,8 @@ type Access struct {
 	namespaces map[string][]string
 	// rules holds the policies of the node, agent and plugin rules.
 	rules map[string][]string
+	// variables holds the capabilities of each rule, by variableKey.
+	variables map[string][]string
 }
 
 type wireToken struct {
@@ -39,6 +41,7 @@ type wirePolicy struct {
 		Namespaces          []struct {
 			Name         string
 			Capabilities []string
+			Variables    wireVariableRules
 		}
 	}
 }
@@ -57,7 +60,7 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 		return Access{}, errNoAnswer
 	}
 	access := Access{Unrestricted: token.Type == "management", Expires: token.ExpirationTime, namespaces: map[string][]string{}}
-	access.Created, access.rules = token.CreateTime, map[string][]string{}
+	access.Created, access.rules, access.variables = token.CreateTime, map[string][]string{}, map[string][]string{}
 	if access.Unrestricted {
 		return access, nil
 	}
@@ -88,6 +91,10 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 		}
 		for _, rule := range policy.RulesJSON.Namespaces {
 			access.namespaces[rule.Name] = append(access.namespaces[rule.Name], rule.Capabilities...)
+			for _, path := range rule.Variables.Paths {
+				key := variableKey(rule.Name, path.PathSpec)
+				access.variables[key] = append(access.variables[key], path.Capabilities...)
+			}
 		}
 	}
 	return access, nil

@@ -39,6 +39,7 @@ type Node struct {
 // Grants is what a token's policies allow. allocwatch.Access is one.
 type Grants interface {
 	Allows(capability, namespace string) bool
+	AllowsVariable(namespace, variable string) bool
 	Unreadable() (rule string, found bool)
 }
 

@@ -1,12 +1,14 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/fleet"
 )
 
 // Capability is one right that drainhold uses.
@@ -69,11 +71,26 @@ func (e *examination) token() {
 		e.require(pluginNeed, "")
 	}
 
+	e.fleetSlots()
+
 	if e.Token.Grants == nil {
 		e.unverified()
 	} else if rule, found := e.Token.Grants.Unreadable(); found && !e.lacks("read-job") {
 		e.hidden(rule)
 	}
+}
+
+// fleetSlots is optional: a shutdown takes no slot.
+func (e *examination) fleetSlots() {
+	settings, proof := e.Config.Fleet, NotVerified
+	if grants := e.Token.Grants; grants != nil && grants.AllowsVariable(settings.Namespace, fleet.Prefix+cmp.Or(settings.Group, e.Host.Pool, "default")) {
+		proof = Granted
+	} else if grants != nil {
+		proof = Missing
+		e.find(CapabilityOptional, Info, fmt.Sprintf("the token may not read and write the variables under %s in namespace %q, so `drainhold reboot` cannot take a fleet slot",
+			fleet.Prefix, settings.Namespace), "none is needed; if wanted, add a variables block for that path; "+seePolicy)
+	}
+	e.capabilities = append(e.capabilities, Capability{"variables", settings.Namespace, proof, true})
 }
 
 func (e *examination) namespaces(matches func(drain.Alloc) bool) []string {

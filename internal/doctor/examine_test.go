@@ -1,0 +1,110 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/drainhold/drainhold/allocwatch"
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/systemd"
+)
+
+func healthy() Facts {
+	units := map[string]systemd.Placement{}
+	for _, name := range append(OwnUnits(), "nomad.service") {
+		units[name] = systemd.Placement{Name: name, Loaded: true, State: "active", After: []string{"nomad.service"}, Before: []string{"nomad.service"}}
+	}
+	return Facts{
+		Now: time.Now(), Config: config.Default(), Service: true, Host: &allocwatch.Host{Version: "1.11.3"},
+		Token:  Token{Grants: allocwatch.Access{Unrestricted: true}},
+		System: System{Units: units, Nomad: "nomad.service", DelayCap: 5 * time.Minute},
+	}
+}
+
+// The lab's scenarios provoke each finding for real. These are the rankings and
+// overlaps that they do not reach.
+func TestOneCauseGivesOneFindingOfTheRightSeverity(t *testing.T) {
+	life := func(past, left time.Duration) Life { return Life{time.Now().Add(-past), time.Now().Add(left)} }
+	refused, broken := fmt.Errorf("no: %w", drain.ErrRefused), errors.New("broken")
+	for name, c := range map[string]struct {
+		change func(*Facts)
+		want   string
+	}{
+		"healthy":                    {func(*Facts) {}, ""},
+		"an expired token":           {func(f *Facts) { f.Token.Life, f.NomadErr = life(time.Hour, -time.Second), refused }, "critical token_expiring"},
+		"a token in its last minute": {func(f *Facts) { f.Token.Life = life(time.Hour, time.Minute) }, "critical token_expiring"},
+		"a fresh token in a file":    {func(f *Facts) { f.Token.Life, f.Config.Nomad.TokenFile = life(time.Hour, time.Hour), "token" }, ""},
+		"a token that was not renewed": {
+			func(f *Facts) { f.Token.Life, f.Config.Nomad.TokenFile = life(9*time.Hour, time.Hour), "token" }, "warning token_expiring",
+		},
+		"an expired certificate": {
+			func(f *Facts) {
+				f.Certificates, f.NomadErr = []Certificate{{"c", true, life(time.Hour, -time.Second)}}, broken
+			}, "critical certificate_expiring",
+		},
+		"a revoked token": {
+			func(f *Facts) {
+				f.NomadErr, f.Token, f.Problems = refused, Token{Err: refused}, map[string]error{"node_meta": refused}
+			}, "critical token_refused",
+		},
+		"no systemd, but a lock":    {func(f *Facts) { f.System.Err = broken }, "warning systemd_unreachable"},
+		"no systemd and no lock":    {func(f *Facts) { f.System.Err, f.LockErr = broken, broken }, "critical systemd_unreachable"},
+		"Docker that no job uses":   {func(f *Facts) { f.Witnesses.Docker = broken }, "warning docker_unreachable"},
+		"Consul that no job uses":   {func(f *Facts) { f.Witnesses.Consul = broken }, "info consul_unreachable"},
+		"Docker with no containers": {func(f *Facts) { f.Witnesses.NoContainers = broken }, "critical docker_not_nomads"},
+		"Nomad without metadata":    {func(f *Facts) { f.Host.Version = "1.4.14" }, "info nomad_version"},
+		"a fleet slot's trouble":    {func(f *Facts) { f.Problems = map[string]error{"slot": broken} }, "warning agent_problem"},
+		"an advisory plugin": {func(f *Facts) {
+			f.Config.Plugins, f.Witnesses.Plugins = []config.Plugin{{Name: "lb", Advisory: true}}, map[string]error{"lb": broken}
+		}, "warning plugin_failing"},
+		"a slice and no lock": {func(f *Facts) {
+			f.LockErr, f.System.Slices, f.System.Units["a.slice"] = broken, []string{"a.slice"}, systemd.Placement{StopsAtShutdown: true}
+		}, "critical slice_stops_early, warning lock_not_held"},
+	} {
+		facts := healthy()
+		c.change(&facts)
+		var got []string
+		for _, f := range Examine(facts).Findings {
+			got = append(got, string(f.Severity)+" "+string(f.Code))
+		}
+		if strings.Join(got, ", ") != c.want {
+			t.Errorf("%s gives %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestAnErrorsOwnCureIsKept(t *testing.T) {
+	f := FromError(NomadUnreachable, Critical, errors.New("nothing is listening; start Nomad, or point it here"), "other")
+	if f.Message != "nothing is listening" || f.Cure != "start Nomad, or point it here" {
+		t.Errorf("the finding is %+v", f)
+	}
+}
+
+func TestASliceStopsWithThoseAboveIt(t *testing.T) {
+	for parent, want := range map[string][]string{"a-b.slice": {"a-b.slice", "a.slice"}, "/docker": nil} {
+		if got := containerSlices(daemon{args: []string{"dockerd", "--cgroup-parent", parent}}, nil); !slices.Equal(got, want) {
+			t.Errorf("%s gives %q, want %q", parent, got, want)
+		}
+	}
+}
+
+func TestTheManualHasEveryCode(t *testing.T) {
+	source, sourceErr := os.ReadFile("finding.go")
+	manual, manualErr := os.ReadFile("../../docs/health.md")
+	codes := regexp.MustCompile(`Code = "(\w+)"`).FindAllSubmatch(source, -1)
+	if err := errors.Join(sourceErr, manualErr); err != nil || len(codes) == 0 {
+		t.Fatalf("found %d codes: %v", len(codes), err)
+	}
+	for _, code := range codes {
+		if !strings.Contains(string(manual), "| `"+string(code[1])+"` |") {
+			t.Errorf("docs/health.md has no row for %s", code[1])
+		}
+	}
+}
