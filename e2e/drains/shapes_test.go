@@ -27,7 +27,8 @@ func TestOneCommandStopsFourAllocationsAndSaysClearLast(t *testing.T) {
 			}
 			rest := result.Stdout
 			for _, step := range []string{"must leave", "stopping", "stopped", "reported: the servers say complete"} {
-				line, found := alloc.JobID+".group "+alloc.ID[:8]+": "+step, false
+				line := alloc.JobID + ".group " + alloc.ID[:8] + ": " + step
+				var found bool
 				if _, rest, found = strings.Cut(rest, line); !found {
 					t.Fatalf("%q is missing or out of order:\n%s", line, result.Stdout)
 				}
