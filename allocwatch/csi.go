@@ -16,8 +16,13 @@ import (
 	"github.com/drainhold/drainhold/drain"
 )
 
-// csiPatience leaves a slow unpublish alone: a detach would only queue behind it.
-const csiPatience = 20 * time.Second
+const (
+	// csiPatience leaves a slow unpublish alone: a detach would only queue behind it.
+	csiPatience = 20 * time.Second
+	// releaseWait is how long a detach may take to show, and releasePoll spaces the looks.
+	releaseWait = 10 * time.Second
+	releasePoll = 250 * time.Millisecond
+)
 
 // csiWitness lists the volumes that an allocation still claims or has mounted.
 type csiWitness struct{ node *Node }
@@ -129,12 +134,25 @@ func (w csiWitness) Clear(ctx context.Context, alloc drain.Alloc, leftover drain
 	}
 	n := needIn(alloc.Namespace, "detach a volume", "plugin:read, and csi-mount-volume")
 	failure := w.node.client.remove(ctx, n, volumePath(id)+"/detach?node="+w.node.host.NodeID, alloc.Namespace)
-	if failure == nil {
-		return nil
-	}
-	// Nomad may answer "Unknown allocation" although the claim has gone.
-	if volume, err := w.readVolume(ctx, alloc.Namespace, id); err == nil && !volume.claimedBy(alloc.ID) {
+	// Nomad may fail the request itself, which names no allocation, and yet be
+	// woken by it to release the claim a moment later.
+	if failure != nil && strings.Contains(failure.Error(), "Unknown allocation") && w.awaitRelease(ctx, alloc, id) {
 		return nil
 	}
 	return failure
+}
+
+func (w csiWitness) awaitRelease(ctx context.Context, alloc drain.Alloc, id string) bool {
+	ctx, cancel := context.WithTimeout(ctx, releaseWait)
+	defer cancel()
+	for {
+		if volume, err := w.readVolume(ctx, alloc.Namespace, id); err == nil && !volume.claimedBy(alloc.ID) {
+			return true
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(releasePoll):
+		}
+	}
 }
