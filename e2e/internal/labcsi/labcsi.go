@@ -101,13 +101,15 @@ func (p *Plugin) job(name string, jobType lab.JobType, mode nomad.CSIPluginType)
 	}}
 }
 
-// Register registers volumes that one node at a time may write to.
+// Register registers volumes for Claim and ClaimShared.
 func (p *Plugin) Register(ids ...string) {
 	p.lab.Helper()
 	for _, id := range ids {
 		_, err := p.lab.Nomad.CSIVolumes().Register(&nomad.CSIVolume{
 			ID: id, Name: id, ExternalID: id, Namespace: p.namespace, PluginID: PluginID,
-			RequestedCapabilities: []*nomad.CSIVolumeCapability{{AccessMode: accessMode, AttachmentMode: attachmentMode}},
+			RequestedCapabilities: []*nomad.CSIVolumeCapability{
+				{AccessMode: oneWriter, AttachmentMode: attachmentMode}, {AccessMode: manyWriters, AttachmentMode: attachmentMode},
+			},
 		}, &nomad.WriteOptions{Namespace: p.namespace})
 		// Older versions of Nomad send no body with their success.
 		if !errors.Is(err, io.EOF) {
@@ -127,17 +129,21 @@ func (p *Plugin) RegisterPerAlloc(source string, count int) (ids []string) {
 }
 
 const (
-	accessMode     = nomad.CSIVolumeAccessModeSingleNodeWriter
+	oneWriter      = nomad.CSIVolumeAccessModeSingleNodeWriter
+	manyWriters    = nomad.CSIVolumeAccessModeMultiNodeMultiWriter
 	attachmentMode = nomad.CSIVolumeAttachmentModeFilesystem
 )
 
 // Claim makes a job's first task, which must run in Docker, mount a volume at /volumes/ID.
-func Claim(job lab.Job, id string) lab.Job { return claim(job, id, false) }
+func Claim(job lab.Job, id string) lab.Job { return claim(job, id, oneWriter, false) }
+
+// ClaimShared is Claim for a volume that several allocations use at once.
+func ClaimShared(job lab.Job, id string) lab.Job { return claim(job, id, manyWriters, false) }
 
 // ClaimPerAlloc is Claim for the volumes of RegisterPerAlloc.
-func ClaimPerAlloc(job lab.Job, source string) lab.Job { return claim(job, source, true) }
+func ClaimPerAlloc(job lab.Job, source string) lab.Job { return claim(job, source, oneWriter, true) }
 
-func claim(job lab.Job, source string, perAlloc bool) lab.Job {
+func claim(job lab.Job, source string, accessMode nomad.CSIVolumeAccessMode, perAlloc bool) lab.Job {
 	edit := job.Edit
 	job.Edit = func(spec *nomad.Job) {
 		group := spec.TaskGroups[0]
@@ -163,6 +169,14 @@ func (p *Plugin) Claims(id string) []string {
 	volume, _, err := p.lab.Nomad.CSIVolumes().Info(id, &nomad.QueryOptions{Namespace: p.namespace})
 	p.lab.Must(err)
 	return slices.Concat(slices.Sorted(maps.Keys(volume.WriteAllocs)), slices.Sorted(maps.Keys(volume.ReadAllocs)))
+}
+
+// Targets gives the directories in which volumes are published for an allocation.
+func (p *Plugin) Targets(allocID string) []string {
+	p.lab.Helper()
+	targets, err := filepath.Glob(p.lab.Path("*", "data", "client", "csi", "node", PluginID, "per-alloc", allocID, "*", "*"))
+	p.lab.Must(err)
+	return targets
 }
 
 // SetFault slows or fails a method on every node. The zero Fault mends it, for

@@ -61,7 +61,7 @@ func main() {
 func perform(ctx context.Context, call wire.Entry, work func() error) error {
 	call.Phase = wire.Began
 	record(call)
-	err := suffer(ctx, call.Method)
+	err := suffer(ctx, call)
 	if err == nil {
 		err = work()
 	}
@@ -74,13 +74,16 @@ func perform(ctx context.Context, call wire.Entry, work func() error) error {
 	return err
 }
 
-func suffer(ctx context.Context, method wire.Method) error {
+func suffer(ctx context.Context, call wire.Entry) error {
 	for began := time.Now(); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 		var fault wire.Fault
-		if text, err := os.ReadFile(filepath.Join(*dir, method.FaultFile())); err == nil {
+		if text, err := os.ReadFile(filepath.Join(*dir, call.Method.FaultFile())); err == nil {
 			if err := json.Unmarshal(text, &fault); err != nil {
 				return err
 			}
+		}
+		if fault.Spare == call.Volume {
+			return nil
 		}
 		if time.Since(began) < fault.Delay {
 			continue

@@ -30,6 +30,8 @@ type Fault struct {
 	// Delay comes before the work, or before the failure.
 	Delay time.Duration
 	Fail  bool
+	// Spare is a volume to which the fault does not apply.
+	Spare string
 }
 
 // Phase is how far a call has come. One whose plugin was stopped stays at Began.
