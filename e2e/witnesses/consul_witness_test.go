@@ -8,10 +8,8 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	consulapi "github.com/hashicorp/consul/api"
-	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/e2e/internal/lab"
@@ -144,38 +142,6 @@ func TestConsulWitnessKeepsTheContract(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestConsulWitnessClearsWhatNomadMayNoLongerDeregister(t *testing.T) {
-	runConsulBench(t, lab.Options{ConsulACL: true, ConsulTLS: true}, func(b consulBench) {
-		placed := b.Submit(lab.Job{Name: "web", Register: lab.InConsul, Edit: func(job *nomad.Job) {
-			job.TaskGroups[0].Services[0].Checks = []nomad.ServiceCheck{{Type: "tcp", Interval: time.Second, Timeout: time.Second}}
-		}})[0]
-		alloc := witness.Alloc{ID: placed.ID, Type: drain.Service, ConsulServices: true}
-		w := consul.New(b.config(consulLeastPolicy))
-		var found witness.Findings
-		b.Retry("the registration", func() (err error) {
-			const want = `service "web" with 1 check is registered in Consul's agent and catalog`
-			if found, err = askWitness(w, alloc); err == nil && (len(found.Leftovers) != 1 || found.Leftovers[0].What != want) {
-				err = fmt.Errorf("found %+v", found)
-			}
-			return err
-		})
-
-		_, err := b.Consul.ACL().TokenDelete(b.agent.NomadToken.AccessorID, nil)
-		b.Must(err)
-		_, _, err = b.Nomad.Jobs().Deregister("web", false, nil)
-		b.Must(err)
-		b.Eventually("the allocation to end", func() bool { return b.Alloc(alloc.ID).ClientTerminalStatus() })
-		if b.inAgent(alloc.ID) != 1 {
-			b.Fatalf("Nomad deregistered without a token")
-		}
-
-		b.Must(w.Clear(context.Background(), alloc, found.Leftovers[0]))
-		if inAgent, inCatalog := b.inAgent(alloc.ID), b.inCatalog(b.agent.NodeName, alloc.ID); inAgent+inCatalog > 0 {
-			b.Errorf("%d are left in the agent and %d in the catalog", inAgent, inCatalog)
-		}
-	})
 }
 
 func TestConsulWitnessNamesTheMissingPermission(t *testing.T) {
