@@ -1,6 +1,9 @@
 package faults
 
 import (
+	"os"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,14 +48,22 @@ func rows() []row {
 		{"errors", 1, inEachStage(forbidden, tooMany, serverError, noBody)},
 		{"empty lists", 1, inEachStage(emptyList("[]", false), emptyList("[]", true), emptyList("null", false), emptyList("null", true))},
 	}
-	for _, p := range []program{server, client, dockerd, consulAgent, agent} {
+	for _, p := range []program{server, client, consulAgent, agent} {
 		all = append(all, row{p.name, 1, inEachStage(p.faults()...)})
+	}
+	for _, f := range dockerd.faults() {
+		all = append(all, row{f.name, 1, inEachStage(f)})
 	}
 	return all
 }
 
+// DRAINHOLD_LAB_FAULT="freeze consul in" keeps only the cells whose name has that text.
 func TestNoFaultCausesAFalseClearAnOverrunAHurtBystanderOrALostEvent(t *testing.T) {
 	for _, row := range rows() {
+		row.cells = slices.DeleteFunc(row.cells, func(c cell) bool { return !strings.Contains(c.String(), os.Getenv("DRAINHOLD_LAB_FAULT")) })
+		if len(row.cells) == 0 {
+			continue
+		}
 		t.Run(row.name, func(t *testing.T) {
 			options := lab.Options{
 				Servers: row.servers, NeedDocker: true, Consul: true, Timeout: 30 * time.Minute,
@@ -60,7 +71,7 @@ func TestNoFaultCausesAFalseClearAnOverrunAHurtBystanderOrALostEvent(t *testing.
 				ServerHCL: `server { heartbeat_grace = "10m" }`,
 			}
 			lab.Run(t, options, func(l *lab.Lab) {
-				r := newRig(l)
+				r := newRig(l, slices.ContainsFunc(row.cells, func(c cell) bool { return c.killsContainers }))
 				for _, c := range row.cells {
 					if c.prepare != nil {
 						c.prepare(r)

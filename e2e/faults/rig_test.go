@@ -60,13 +60,18 @@ func quickRestarts(job *nomad.Job) {
 	}
 }
 
-func newRig(l *lab.Lab) *rig {
+// newRig keeps the neighbour out of Docker if that is to die: Nomad would fail its task for good.
+func newRig(l *lab.Lab, dockerDies bool) *rig {
 	r := &rig{Lab: l, node: l.Clients[0], neighbour: l.Clients[1], webhook: observer.NewWebhook(l, "127.0.0.1")}
 	r.observer = observer.Observer{Lab: l, Node: r.node, Foreign: []string{foreignService}}
 
+	driver := lab.DockerDriver
+	if dockerDies {
+		driver = lab.RawExec
+	}
 	r.neighbour.Place(
-		lab.Job{Name: "bystander-container", Register: lab.InConsul, Edit: quickRestarts},
-		lab.Job{Name: "bystander-process", Register: lab.InNomad, Driver: lab.RawExec})
+		lab.Job{Name: "bystander-consul", Register: lab.InConsul, Driver: driver},
+		lab.Job{Name: "bystander-native", Register: lab.InNomad, Driver: lab.RawExec})
 	_, err := l.Nomad.Nodes().ToggleEligibility(r.neighbour.ID, false, nil)
 	l.Must(err)
 	r.unlabelled = l.Docker.RunContainer("unlabelled", nil)
@@ -128,15 +133,11 @@ func (r *rig) refill() (ids []string) {
 			missing = append(missing, fmt.Errorf("%s does not run", job.Name))
 			// A plugin's return does not wake the evaluation that waits for its volume.
 			if i < 0 && nudge {
-				_, _, err := r.Leader().API.Jobs().ForceEvaluate(job.Name, nil)
+				_, _, err := r.Leader().API.Jobs().EvaluateWithOpts(job.Name, nomad.EvalOptions{ForceReschedule: true}, nil)
 				missing, nudged = append(missing, err), time.Now()
 			}
 		}
 		return errors.Join(missing...)
-	})
-	r.Eventually("the neighbour's jobs to run", func() bool {
-		live := r.neighbour.LiveAllocs()
-		return len(live) == 2 && r.runs(live[0]) && r.runs(live[1])
 	})
 	container, err := r.Docker.API.InspectContainerWithOptions(docker.InspectContainerOptions{ID: r.unlabelled})
 	r.Must(err)
@@ -156,7 +157,7 @@ func (r *rig) runs(alloc *nomad.Allocation) bool {
 func (r *rig) touched(since time.Time, containersDied bool) (found []string) {
 	r.Helper()
 	for _, event := range r.Events().Node(r.neighbour.Name) {
-		if event.Time.After(since) && (event.Job == "bystander-process" || !containersDied) {
+		if event.Time.After(since) {
 			found = append(found, fmt.Sprintf("%s %s", event.Job, event.Kind))
 		}
 	}
@@ -173,17 +174,15 @@ func (r *rig) touched(since time.Time, containersDied bool) (found []string) {
 	if services[foreignService] == nil {
 		found = append(found, "the foreign service was deregistered")
 	}
-	entries, _, err := r.Leader().API.Services().Get("bystander-process", nil)
+	entries, _, err := r.Leader().API.Services().Get("bystander-native", nil)
 	r.Must(err)
 	if len(entries) != 1 {
 		found = append(found, "the neighbour's native service was deregistered")
 	}
-	if !containersDied {
-		listed, _, err := r.Consul.Catalog().Service("bystander-container", "", nil)
-		r.Must(err)
-		if len(listed) != 1 {
-			found = append(found, "the neighbour's Consul service was deregistered")
-		}
+	listed, _, err := r.Consul.Catalog().Service("bystander-consul", "", nil)
+	r.Must(err)
+	if len(listed) != 1 {
+		found = append(found, "the neighbour's Consul service was deregistered")
 	}
 	return found
 }
