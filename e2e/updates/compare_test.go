@@ -29,15 +29,15 @@ func bypassClient(l *lab.Lab, node *lab.Client) {
 }
 
 func TestTheIdleAgentReportsAnAllocationThatRunsOnOneSideOnly(t *testing.T) {
-	for _, c := range []struct {
+	type side struct {
 		name, heartbeatGrace, says string
 		cause                      func(l *lab.Lab, alloc *nomad.Allocation)
-	}{
-		{"on the servers", "10m", "nothing of it runs on this host", func(l *lab.Lab, alloc *nomad.Allocation) { killTask(l, alloc.ID) }},
-		{"on the host", "1s", "the servers say lost", func(l *lab.Lab, alloc *nomad.Allocation) {
-			l.Eventually("the loss", func() bool { return l.Alloc(alloc.ID).ClientStatus == nomad.AllocClientStatusLost })
-		}},
-	} {
+	}
+	onHost := side{"on the host", "1s", "the servers say lost", func(l *lab.Lab, alloc *nomad.Allocation) {
+		l.Eventually("the loss", func() bool { return l.Alloc(alloc.ID).ClientStatus == nomad.AllocClientStatusLost })
+	}}
+	onServers := side{"on the servers", "10m", "nothing of it runs on this host", func(l *lab.Lab, alloc *nomad.Allocation) { killTask(l, alloc.ID) }}
+	for _, c := range lab.Matrix([]side{onHost}, onServers) {
 		t.Run(c.name, func(t *testing.T) {
 			options := lab.Options{Clients: 1, NoDocker: true, ServerHCL: `server { heartbeat_grace = "` + c.heartbeatGrace + `" }`}
 			lab.Run(t, options, func(l *lab.Lab) {
