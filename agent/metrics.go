@@ -13,7 +13,7 @@ const countBatch = 256
 
 // newMetrics returns metrics that follow the journal from its present end.
 func (a *Agent) newMetrics() *metrics.Metrics {
-	m := metrics.New(metrics.Source{Version: a.version, State: a.healthState, Witnesses: func() []string {
+	m := metrics.New(metrics.Source{Version: a.version, State: a.healthState, Turn: a.describeTurn, Witnesses: func() []string {
 		if l := a.link.Load(); l != nil {
 			return slices.Collect(maps.Keys(l.witnesses))
 		}

@@ -102,7 +102,7 @@ func (b *bench) cycles() {
 		file, err := os.Stat(filepath.Join(b.node.StateDir, "journal.db"))
 		b.Must(err)
 		fmt.Printf("after %d cycles: %.1f MiB resident, %s goroutines, %d descriptors, journal %.1f MiB (its events are bounded at %d MiB)\n",
-			cycle, now.residentMiB, b.metric("go_goroutines"), now.descriptors, float64(file.Size())/(1<<20), journal.MaxEventBytes>>20)
+			cycle, now.residentMiB, b.metric("drainhold_goroutines"), now.descriptors, float64(file.Size())/(1<<20), journal.MaxEventBytes>>20)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -60,6 +61,15 @@ func wantText(l *lab.Lab, got string, wants ...string) {
 	}
 }
 
+func metrics(l *lab.Lab, client *lab.Client) string {
+	response, err := http.Get("http://" + client.HTTPAddr + "/metrics")
+	l.Must(err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	l.Must(err)
+	return string(page)
+}
+
 func shippedToken(l *lab.Lab) string {
 	policy, err := os.ReadFile(l.Checkout("packaging", "acl", "nomad-drainhold.hcl"))
 	l.Must(err)
@@ -87,8 +97,13 @@ func TestASecondDrainWaitsUntilTheFirstNodeIsBackInService(t *testing.T) {
 			l.Fatalf("while waiting, the status has %+v and the node's eligibility is %v", status.Fleet, second.Eligible())
 		}
 
+		wantText(l, second.Drainhold("status").WantExit(0).Stdout, "fleet slot: waiting in group default for ")
+		wantText(l, metrics(l, second), "drainhold_fleet_slot_waiting 1\n", "drainhold_fleet_slot_held 0\n")
+
 		first.Drainhold("resume").WantExit(0)
 		waiting.Wait().WantExit(0)
+		wantText(l, second.Drainhold("status").WantExit(0).Stdout, "fleet slot: held in group default since ")
+		wantText(l, metrics(l, second), "drainhold_fleet_slot_waiting 0\n", "drainhold_fleet_slot_held 1\n")
 		wantHolders(l, second.ID)
 		second.WantVacated()
 

@@ -1,11 +1,14 @@
 package metrics
 
 import (
+	"runtime"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/doctor"
 	"github.com/drainhold/drainhold/internal/health"
 	"github.com/drainhold/drainhold/internal/journal"
@@ -20,6 +23,8 @@ func (gauges) Describe(chan<- *prometheus.Desc) {}
 func (g gauges) Collect(out chan<- prometheus.Metric) {
 	s, state := scrape(out), g.source.State()
 	s.gauge("build_info", "The agent's version.", 1, "version", g.source.Version)
+	s.gauge("goroutines", "The agent's goroutines.", float64(runtime.NumGoroutine()))
+	s.turn(g.source.Turn())
 	s.readiness(state)
 	s.node(state, g.source.Witnesses())
 	if last := g.last.Load(); last != nil {
@@ -97,6 +102,17 @@ func (s scrape) node(state health.State, witnesses []string) {
 	for item, n := range outstanding {
 		s.gauge("outstanding", "What keeps the node from being clear.", n, "witness", item.Source, "state", string(item.State))
 	}
+}
+
+func (s scrape) turn(turn *control.Turn) {
+	var waited, held float64
+	if turn != nil {
+		waited, held = turn.Waited, truth(turn.Held)*time.Since(turn.Since).Seconds()
+	}
+	s.gauge("fleet_slot_waiting", "Whether the node is waiting for a fleet slot.", truth(turn != nil && !turn.Held))
+	s.gauge("fleet_slot_wait_seconds", "How long it has waited for its slot, or had to, or 0.", waited)
+	s.gauge("fleet_slot_held", "Whether the node holds a fleet slot.", truth(turn != nil && turn.Held))
+	s.gauge("fleet_slot_held_seconds", "How long it has held that slot, or 0.", held)
 }
 
 func (s scrape) lastDrain(record journal.Record) {

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/health"
 	"github.com/drainhold/drainhold/internal/journal"
 )
@@ -28,6 +29,8 @@ type Source struct {
 	State   func() health.State
 	// Witnesses names those in use.
 	Witnesses func() []string
+	// Turn is the node's place in the fleet, or nil.
+	Turn func() *control.Turn
 }
 
 // Metrics is safe for concurrent use.

@@ -49,9 +49,7 @@ func StatusLines(status control.Status) []string {
 	for _, row := range status.Rows {
 		lines = append(lines, fmt.Sprintf("  %s: %s", row.Ref, rowState(row)))
 	}
-	if last := lastDrain(status); last != "" {
-		lines = append(lines, last)
-	}
+	lines = append(lines, asides(status)...)
 	for i := range lines {
 		lines[i] = text.Clean(lines[i])
 	}
@@ -79,11 +77,18 @@ func rowState(row drain.Row) string {
 	return row.WaitsFor
 }
 
-func lastDrain(status control.Status) string {
-	if last := status.LastDrain; last != nil && last.Verdict != nil {
-		return fmt.Sprintf("last drain: %s, at %s", last.Verdict.Outcome, moment(last.EndedAt))
+// asides are the node's fleet slot and its last drain, as far as it has them.
+func asides(status control.Status) []string {
+	var lines []string
+	if turn := status.Fleet; turn != nil && turn.Held {
+		lines = append(lines, fmt.Sprintf("fleet slot: held in group %s since %s (waited %s)", turn.Group, moment(turn.Since), wholeSpan(turn.Waited)))
+	} else if turn != nil {
+		lines = append(lines, fmt.Sprintf("fleet slot: waiting in group %s for %s", turn.Group, wholeSpan(turn.Waited)))
 	}
-	return ""
+	if last := status.LastDrain; last != nil && last.Verdict != nil {
+		lines = append(lines, fmt.Sprintf("last drain: %s, at %s", last.Verdict.Outcome, moment(last.EndedAt)))
+	}
+	return lines
 }
 
 // WriteLines writes lines that this package has made.

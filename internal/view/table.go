@@ -88,8 +88,8 @@ func (f Frame) head(status control.Status, wrapped bool) []string {
 		add(faint, wholeSpan(d.Elapsed)+" so far; "+countdown("deadline", d.DeadlineIn)+"; "+countdown("timeout", d.TimeoutIn))
 	} else {
 		add(bold, headline(status))
-		if last := lastDrain(status); last != "" {
-			add(faint, last)
+		for _, aside := range asides(status) {
+			add(faint, aside)
 		}
 	}
 	var notes []string
