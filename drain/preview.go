@@ -181,10 +181,11 @@ func (f *forecast) planStage(tier tier) (PlannedStage, Instant) {
 }
 
 // pacedTurn is when Nomad lets a service's allocation go, with so many of its
-// group ahead of it. Each round waits for the last one's replacements.
+// group ahead of it. Each round waits for the last one's replacements, which
+// start only once the allocations that they replace have stopped.
 func (a Alloc) pacedTurn(ahead int) time.Duration {
 	rounds := time.Duration(ahead / max(1, a.MaxParallel))
-	return usualRelease + rounds*(usualStart+a.MinHealthy+usualRelease)
+	return usualRelease + rounds*(a.delayTime()+usualStop+usualStart+a.MinHealthy+usualRelease)
 }
 
 // delayTime is the part of a stop that passes however quickly the tasks exit.

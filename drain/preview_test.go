@@ -42,12 +42,12 @@ func TestPreviewTimes(t *testing.T) {
 		want    string
 	}{
 		// Three rounds, a delay, and the system job. At worst: the deadline, two stops and the margins.
-		{drain.Request{}, "deadline 3600, timeout 3660, expected 29, worst 3630"},
+		{drain.Request{}, "deadline 3600, timeout 3660, expected 34, worst 3630"},
 		{drain.Request{Deadline: 5 * time.Second}, "deadline 5, timeout 65, expected 10, worst 35"},
-		{drain.Request{Timeout: 100 * time.Second}, "deadline 70, timeout 100, expected 29, worst 100"},
+		{drain.Request{Timeout: 100 * time.Second}, "deadline 70, timeout 100, expected 34, worst 100"},
 		{drain.Request{Force: true}, "deadline 0, timeout 60, expected 5, worst 30"},
 		{drain.Request{Force: true, IgnoreSystem: true}, "deadline 0, timeout 48, expected 2.5, worst 18"},
-		{drain.Request{NoDeadline: true}, "deadline none, timeout none, expected 29, worst none"},
+		{drain.Request{NoDeadline: true}, "deadline none, timeout none, expected 34, worst none"},
 	} {
 		p, err := m.Preview(previewAt, c.request, drain.Circumstances{})
 		show := func(seconds *float64) string {

@@ -151,6 +151,11 @@ func withoutClocks(status control.Status) string {
 		progress.Elapsed, progress.DeadlineIn, progress.TimeoutIn = 0, nil, nil
 		status.Drain = &progress
 	}
+	if status.Fleet != nil {
+		turn := *status.Fleet
+		turn.Waited = 0
+		status.Fleet = &turn
+	}
 	var state strings.Builder
 	_ = text.WriteJSON(&state, status)
 	return state.String()

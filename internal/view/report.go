@@ -71,7 +71,7 @@ func (p *page) fullDrain(d control.ReportedDrain) {
 	p.bars(t)
 	if w := t.Longest; w != nil {
 		doing := map[control.Phase]string{
-			control.Waiting: "ran for %s of the drain before it began to stop", control.Stopping: "took %s to stop",
+			control.Waiting: "was left running for %s", control.Stopping: "took %s to stop",
 			control.Confirming: "took %s from its stop to its last confirmation",
 		}[w.Phase]
 		p.add("")
