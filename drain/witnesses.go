@@ -72,7 +72,8 @@ func (m *Machine) askWitnesses() {
 			continue
 		}
 		query, pause, needed := m.question(source)
-		if !needed || !m.ready(key, pause) {
+		// A renewal does not sit out the back-off of a witness that has been failing.
+		if renewal := m.call(key).doneAt < m.askFrom; !needed || (!renewal && !m.ready(key, pause)) {
 			continue
 		}
 		if known == nil {
