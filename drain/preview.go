@@ -184,8 +184,8 @@ func (f *forecast) planStage(tier tier) (PlannedStage, Instant) {
 // group ahead of it. Each round waits for the last one's replacements, which
 // start only once the allocations that they replace have stopped.
 func (a Alloc) pacedTurn(ahead int) time.Duration {
-	rounds := time.Duration(ahead / max(1, a.MaxParallel))
-	return usualRelease + rounds*(a.delayTime()+usualStop+usualStart+a.MinHealthy+usualRelease)
+	rounds := ahead / max(1, a.MaxParallel)
+	return usualRelease + time.Duration(rounds)*(a.delayTime()+usualStop+usualStart+a.MinHealthy+usualRelease)
 }
 
 // delayTime is the part of a stop that passes however quickly the tasks exit.

@@ -117,13 +117,6 @@ func spanOr(seconds *float64, none string) string {
 	return span(*seconds)
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 func stageName(stage drain.Stage) string {
 	switch stage {
 	case drain.SystemJobs:
