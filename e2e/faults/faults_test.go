@@ -116,7 +116,7 @@ func (r *rig) newDisk(flags uintptr) {
 	r.webhook = observer.NewWebhook(r.Lab, "127.0.0.1")
 	r.node.Configure(r.webhook.HCL())
 	r.agent.Start()
-	r.agent.WaitLine("is in service")
+	r.agent.WaitLine("the agent has started")
 }
 
 var fullDisk = fault{name: "fill the disk", prepare: func(r *rig) { r.newDisk(0) }, cause: func(r *rig) func() {
