@@ -77,14 +77,25 @@ func (a *Agent) Doctor(ctx context.Context, nomadAddress string) (doctor.Report,
 	}
 	_, _, nomadErr := a.reach(ctx)
 	if nomadErr == nil {
-		// A problem from before is over, or the watchers will report it again.
-		_ = a.refresh(ctx)
+		nomadErr = a.awaitJobs(ctx)
 	} else if ctx.Err() == nil && final(nomadErr) {
 		a.nomadFailed(nomadErr)
 	}
 	facts := a.withCurrentFaults(a.examine(ctx, thorough, nomadErr == nil))
 	facts.NomadErr = nomadErr
 	return doctor.Examine(facts), ctx.Err()
+}
+
+// awaitJobs has the node's allocations read, and the host looked at. Without
+// them a doctor would find nothing wrong with the jobs.
+func (a *Agent) awaitJobs(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	_ = a.refresh(ctx)
+	if a.await(ctx, func() bool { f := a.machine.Freshness(); return f.Read != 0 && f.Looked != 0 }) != nil {
+		return errors.New("the node's allocations could not be read in time; check that Nomad's client can reach its servers")
+	}
+	return nil
 }
 
 // keepExamined renews the facts behind the armed check.

@@ -45,7 +45,7 @@ func (a *Agent) healthState() health.State {
 	return health.State{
 		Now: bootclock.Now(), Stepped: cached.at, Snapshot: cached.status.Snapshot, Freshness: cached.freshness,
 		NomadErr: facts.NomadErr, Changed: drain.Instant(a.vitals.changedAt.Load()),
-		Examined: examined.at, Report: doctor.Examine(facts), Locked: a.vitals.locked.Load(),
+		Examined: examined.at, Report: doctor.Examine(facts), Allocs: facts.Allocs, Locked: a.vitals.locked.Load(),
 	}
 }
 

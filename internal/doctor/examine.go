@@ -154,13 +154,13 @@ func (e *examination) witnesses() {
 	w := e.Witnesses
 	const nomadsDocker = "point DOCKER_HOST or docker.host at the daemon that Nomad uses, or unset them"
 	switch {
+	case w.Docker != nil:
+		e.fail(DockerUnreachable, e.criticalIf(func(a drain.Alloc) bool { return a.UsesDriver("docker") }), w.Docker, "start Docker, or "+nomadsDocker)
 	case w.TwoDockers && e.Host != nil:
 		e.find(DockerNotNomads, Warning, fmt.Sprintf("drainhold is set to use Docker at %s, but Nomad uses %s; a drain asks both, the sweep only the first",
 			e.Config.Docker.Host, e.Host.DockerEndpoint), nomadsDocker)
 	case w.NoContainers != nil:
 		e.fail(DockerNotNomads, Critical, w.NoContainers, nomadsDocker)
-	case w.Docker != nil:
-		e.fail(DockerUnreachable, e.criticalIf(func(a drain.Alloc) bool { return a.UsesDriver("docker") }), w.Docker, "start Docker, or "+nomadsDocker)
 	}
 
 	switch {

@@ -80,7 +80,9 @@ type State struct {
 	// Examined is when the doctor's facts were last renewed.
 	Examined drain.Instant
 	Report   doctor.Report
-	Locked   bool
+	// Allocs were on the node then.
+	Allocs []drain.Alloc
+	Locked bool
 }
 
 // Check answers one of the checks, and reports false for any other name.
@@ -137,8 +139,12 @@ func (s State) ready() (Level, string) {
 		return Critical, "the node is ineligible for new work"
 	case !node.Ready:
 		return Critical, "Nomad's servers do not see the node as ready"
-	case len(node.UnhealthyDrivers) > 0:
-		return Warning, "the node is in service, but its " + node.UnhealthyDrivers[0] + " driver is unhealthy"
+	}
+	for _, driver := range node.UnhealthyDrivers {
+		// Nomad detects its other drivers also on hosts that cannot run them.
+		if driver == "docker" || slices.ContainsFunc(s.Allocs, func(a drain.Alloc) bool { return a.UsesDriver(driver) }) {
+			return Warning, "the node is in service, but its " + driver + " driver is unhealthy"
+		}
 	}
 	return Passing, "the node is in service"
 }

@@ -36,9 +36,14 @@ func TestEachCheckJudgesItsOwnQuestion(t *testing.T) {
 		// want has the exit codes of live, ready, armed and drained.
 		want [4]int
 	}{
-		"clear":                  {func(*State) {}, [4]int{0, 2, 0, 0}},
-		"in service":             {inService, [4]int{0, 0, 0, 2}},
-		"a driver is unhealthy":  {func(s *State) { inService(s); s.Snapshot.Node.UnhealthyDrivers = []string{"docker"} }, [4]int{0, 1, 0, 2}},
+		"clear":                 {func(*State) {}, [4]int{0, 2, 0, 0}},
+		"in service":            {inService, [4]int{0, 0, 0, 2}},
+		"a driver is unhealthy": {func(s *State) { inService(s); s.Snapshot.Node.UnhealthyDrivers = []string{"docker"} }, [4]int{0, 1, 0, 2}},
+		"an unused one is":      {func(s *State) { inService(s); s.Snapshot.Node.UnhealthyDrivers = []string{"exec"} }, [4]int{0, 0, 0, 2}},
+		"a used one is": {func(s *State) {
+			inService(s)
+			s.Snapshot.Node.UnhealthyDrivers, s.Allocs = []string{"exec"}, []drain.Alloc{{Tasks: []drain.Task{{Driver: "exec"}}}}
+		}, [4]int{0, 1, 0, 2}},
 		"the node is down":       {func(s *State) { inService(s); s.Snapshot.Node.Ready = false }, [4]int{0, 2, 0, 2}},
 		"a drain has just begun": {func(s *State) { inService(s); s.Snapshot.Drain = &drain.Progress{} }, [4]int{0, 2, 0, 2}},
 		"before the verdict":     {func(s *State) { s.Snapshot.Drain = &drain.Progress{} }, [4]int{0, 2, 0, 2}},
