@@ -138,11 +138,12 @@ func TestShutdownThatAnotherOvertakesIsNotUndone(t *testing.T) {
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		guest := protect(l, "")
 		allocs := place(l, guest, slowJobs...)
-		capLock(guest)
-		guest.Sh("systemctl reboot; systemctl start --no-block --job-mode=replace-irreversibly poweroff.target")
+		// logind fails to start the reboot, and calls it off, in the middle of the poweroff.
+		capLock(guest, 12)
+		guest.Sh("systemctl reboot; systemctl mask --runtime reboot.target; systemctl start --no-block poweroff.target")
 		guest.WaitOff()
 
-		wantLog(l, guest, "systemd-logind.service", "failed")
+		wantLog(l, guest, "systemd-logind.service", "is masked")
 		wantDrained(l, allocs)
 		if journal := guest.Journal("-u", agentUnit); guest.Eligible() || strings.Contains(journal, "called off") {
 			l.Errorf("the drain was undone:\n%s", journal)

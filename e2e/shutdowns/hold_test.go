@@ -32,7 +32,7 @@ func TestHookCarriesOnWhenTheDelayLockIsCapped(t *testing.T) {
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		guest := protect(l, "")
 		allocs := place(l, guest, job("web", lab.Service, slowStop))
-		capLock(guest)
+		capLock(guest, 3)
 
 		guest.Poweroff()
 		guest.WaitOff()

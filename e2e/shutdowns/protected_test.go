@@ -111,8 +111,8 @@ func setEligible(l *lab.Lab, guest *lab.Guest, eligible bool) {
 	l.Must(err)
 }
 
-// capLock has logind wait only 3 s for the lock, as another package might.
-func capLock(guest *lab.Guest) {
-	guest.WriteFile("/etc/systemd/logind.conf.d/zzzz-cap.conf", "[Login]\nInhibitDelayMaxSec=3\n")
+// capLock has logind wait only briefly for the lock, as another package might.
+func capLock(guest *lab.Guest, seconds int) {
+	guest.WriteFile("/etc/systemd/logind.conf.d/zzzz-cap.conf", fmt.Sprintf("[Login]\nInhibitDelayMaxSec=%d\n", seconds))
 	guest.Sh("systemctl kill -s HUP systemd-logind")
 }
