@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/drainhold/drainhold/e2e/internal/lab"
 )
 
 // testGit makes git independent of the user's settings.
@@ -61,6 +63,10 @@ func TestGoInstallGivesAWorkingProgram(t *testing.T) {
 		sh(t, dir, `CGO_ENABLED=0 GOBIN=$PWD/from-clone go install -C clone -buildvcs=true ./cmd/drainhold`)
 		wantWorking(t, "from-clone")
 	})
+	// The next one compiles every module afresh.
+	if !lab.All() {
+		return
+	}
 	t.Run("from a git URL", func(t *testing.T) {
 		// A module cache of its own keeps the made-up release out of the user's, which serves the
 		// other modules. Only file URLs are allowed, so nothing is fetched from the network.
