@@ -81,7 +81,7 @@ func (l *link) checkDocker(ctx context.Context) error {
 
 	view, readErr := l.node.Read(ctx, 0, false)
 	if readErr != nil {
-		return nil //nolint:nilerr // Nomad has just answered, so the drain can retry it.
+		return nil
 	}
 	running := map[string]bool{}
 	for _, alloc := range view.List.Allocs {
@@ -96,7 +96,7 @@ func (l *link) checkDocker(ctx context.Context) error {
 		return err
 	}
 	if containers, err = l.docker.Containers(probeCtx, running); err != nil || len(containers) > 0 {
-		return nil //nolint:nilerr // It has just answered too.
+		return nil
 	}
 	return fmt.Errorf("Nomad runs %d allocation(s) in Docker here, but the daemon at %s has none of their containers; %w", //nolint:staticcheck // A name.
 		len(running), cmp.Or(set, dockerstop.DefaultEndpoint), errWrongDocker)

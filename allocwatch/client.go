@@ -88,7 +88,7 @@ func (c *Client) connect() (*api.Client, error) {
 	switch {
 	case err != nil && c.api != nil:
 		// A rotation replaces the certificate and its key one after the other.
-		return c.api, nil //nolint:nilerr // The former files still work.
+		return c.api, nil
 	case err != nil:
 		return nil, explainf(ErrSetup, "cannot set up TLS for Nomad: %v; check NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY", err)
 	case c.api != nil:

@@ -51,7 +51,7 @@ func runAgent(ctx context.Context, settings *settingsFlags) error {
 	}
 	for errors.Is(err, journal.ErrLocked) {
 		if pause(ctx, 250*time.Millisecond) != nil {
-			return nil //nolint:nilerr // Being told to stop is no failure.
+			return nil
 		}
 		a, err = agent.Start(options)
 	}

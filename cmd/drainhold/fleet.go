@@ -90,11 +90,11 @@ func printSlots(w io.Writer, slots control.FleetSlots) error {
 func takeTurn(parent context.Context, a control.Fleet, request control.TurnRequest, show func(drain.Event)) (control.Ticket, error) {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
-	silence := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
-	defer silence.Stop()
+	var quiet silence
+	go quiet.watch(ctx, func() { cancel(errSilent) })
 	ticket, err := a.TakeTurn(ctx, request, func(event *drain.Event) {
-		silence.Stop()
-		defer silence.Reset(silenceLimit)
+		quiet.hold()
+		defer quiet.restart()
 		if event != nil {
 			show(*event)
 		}
