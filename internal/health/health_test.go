@@ -12,7 +12,7 @@ import (
 
 const now = drain.Instant(time.Hour)
 
-func ago(seconds time.Duration) drain.Instant { return now.Add(-seconds * time.Second) }
+func ago(seconds int) drain.Instant { return now.Add(-time.Duration(seconds) * time.Second) }
 
 // clearNode has evidence that is as old as it gets on a healthy host.
 func clearNode() State {
