@@ -13,22 +13,14 @@ import (
 // wantRefused runs a command that must exit 2 with one message, and leave the node as it was.
 func wantRefused(l *lab.Lab, node *lab.Client, args []string, texts ...string) {
 	l.Helper()
-	before := node.Info().ModifyIndex
+	before := node.Standing()
 	result := node.Drainhold(args...)
 	if result.ExitCode != 2 || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 {
 		l.Errorf("%v: want exit 2 and one message, got exit %d:\n%s%s", args, result.ExitCode, result.Stdout, result.Stderr)
 	}
 	wantText(l, result.Stderr, texts...)
-	if after := node.Info().ModifyIndex; after != before {
-		l.Errorf("%v changed the node's index from %d to %d", args, before, after)
-	}
-}
-
-// awaitSettled waits for the updates that a new client sends by itself, which change its index.
-func awaitSettled(l *lab.Lab, nodes ...*lab.Client) {
-	l.Helper()
-	for _, node := range nodes {
-		node.WaitLine("node registration complete")
+	if after := node.Standing(); after != before {
+		l.Errorf("%v changed the node from %s to %s", args, before, after)
 	}
 }
 
@@ -36,7 +28,6 @@ func TestBadInputChangesNothing(t *testing.T) {
 	lab.Run(t, lab.Options{Clients: 1, ACL: true}, func(l *lab.Lab) {
 		node := l.Clients[0]
 		web := node.Place(lab.Job{Name: "web"})[0]
-		awaitSettled(l, node)
 		closed := httptest.NewServer(nil)
 		notNomad := httptest.NewServer(http.NotFoundHandler())
 		defer notNomad.Close()
@@ -93,7 +84,6 @@ func TestBadInputChangesNothing(t *testing.T) {
 func TestClientOnAnotherHostIsRefused(t *testing.T) {
 	lab.Run(t, oneNode, func(l *lab.Lab) {
 		remote := l.AddRemoteClient()
-		awaitSettled(l, remote)
 
 		wantRefused(l, remote, []string{"drain"}, "on another host", "no address of this host", "run it there")
 		tunnel := remote.Proxy()
@@ -134,6 +124,5 @@ func restartInDevMode(l *lab.Lab, node *lab.Client) {
 	self, err := node.API.Agent().Self()
 	l.Must(err)
 	node.ID = self.Stats["client"]["node_id"]
-	awaitSettled(l, node)
 	node.WaitReady()
 }

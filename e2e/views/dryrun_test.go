@@ -62,7 +62,7 @@ func TestDryRunWarnsOfEachHarmAndChangesNothing(t *testing.T) {
 			batch = "batch_lost backup"
 		}
 		always := []string{"all_instances api", "canary api", "single_instance db"}
-		proxy, before := node.Proxy(), node.Info().ModifyIndex
+		proxy, before := node.Proxy(), node.Standing()
 
 		wantWarnings(l, dryRun(l, node), append(always, batch)...)
 		wantWarnings(l, dryRun(l, node, "-no-deadline"), always...)
@@ -76,7 +76,7 @@ func TestDryRunWarnsOfEachHarmAndChangesNothing(t *testing.T) {
 		if files, _ := os.ReadDir(node.StateDir); len(files) > 0 {
 			l.Errorf("the dry runs left %v in the state directory", files)
 		}
-		if writes := proxy.Requests("^(PUT|POST|DELETE) "); len(writes) > 0 || node.Info().ModifyIndex != before {
+		if writes := proxy.Requests("^(PUT|POST|DELETE) "); len(writes) > 0 || node.Standing() != before {
 			l.Errorf("the dry runs changed the node: %v", writes)
 		}
 

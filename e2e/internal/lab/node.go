@@ -81,6 +81,14 @@ func (n *Node) Info() *nomad.Node {
 	return node
 }
 
+// Standing sums up all that drainhold can change of the node. Its index will not do: a client
+// registers again by itself.
+func (n *Node) Standing() string {
+	info := n.Info()
+	return fmt.Sprintf("{%s, drain %+v, last drain %+v, state %q}",
+		info.SchedulingEligibility, info.DrainStrategy, info.LastDrain, info.Meta["unique.drainhold.state"])
+}
+
 // Eligible reports whether the servers may place work on the node.
 func (n *Node) Eligible() bool {
 	n.lab.Helper()
