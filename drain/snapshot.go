@@ -66,7 +66,7 @@ func (m *Machine) Snapshot(now Instant) Snapshot {
 	snapshot := Snapshot{Rows: []Row{}}
 	if m.nodeRead.gotAt != 0 {
 		node := m.node
-		snapshot.Node, snapshot.Age = &node, now.Sub(m.heardAt()).Seconds()
+		snapshot.Node, snapshot.Age = &node, now.Sub(m.Freshness().Heard).Seconds()
 	}
 	if r := m.run; r != nil {
 		ignoreSystem = r.Request.IgnoreSystem

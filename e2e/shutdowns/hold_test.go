@@ -81,6 +81,19 @@ func TestDrainOutlivesTheAgent(t *testing.T) {
 	}
 }
 
+func TestHoldOutlivesACrashOfItsHook(t *testing.T) {
+	lab.Run(t, guestsOnly, func(l *lab.Lab) {
+		guest := protect(l, "")
+		allocs := place(l, guest, job("web", lab.Service, 4*time.Second), job("logs", lab.System, 0))
+
+		guest.Sh("systemctl stop drainhold; systemctl start --no-block poweroff.target")
+		await(l, "web", lab.Signalled)
+		guest.Sh("systemctl kill --kill-whom=control -s KILL " + holdUnit)
+		guest.WaitOff()
+		wantDrained(l, allocs)
+	})
+}
+
 func TestHookTakesOverFromAFrozenAgent(t *testing.T) {
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		guest := protect(l, "")

@@ -2,6 +2,7 @@ package shutdowns
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -105,6 +106,21 @@ func TestSweepStopsWhatACrashedNomadLeft(t *testing.T) {
 		if runs := l.Events().Job("done").Kind(lab.Started); len(runs) != 1 {
 			l.Errorf("finished work ran again: %v", runs)
 		}
+	})
+}
+
+func TestSweepWithoutAJournalGoesByDockersOwnData(t *testing.T) {
+	lab.Run(t, patientServers, func(l *lab.Lab) {
+		guest := l.AddGuest(lab.GuestOptions{})
+		allocs := guest.Place(onceOnly("cut", slowStop))
+		guest.Sh("systemctl kill --kill-whom=main -s KILL nomad; systemctl stop nomad")
+		install(l, guest, fmt.Sprintf("nomad { data_dir = %q }", guest.DataDir))
+
+		guest.Poweroff()
+		guest.WaitOff()
+		wantCleanExit(l, allocs...)
+		guest.Boot()
+		wantRunAgain(l, allocs[0])
 	})
 }
 
