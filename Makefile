@@ -1,5 +1,5 @@
 GO ?= go
-# How many labs run at once.
+# How many labs of one package run at once. Two packages run together, since most of a lab is waiting.
 PARALLEL ?= 4
 
 GOLANGCI_VERSION := 2.12.2
@@ -28,7 +28,7 @@ test-unit:
 	$(GOTEST) $$race -timeout 30m $$($(GO) list ./... | grep -v '/e2e\(/\|$$\)')
 
 test-lab:
-	@$(GOTEST) -each -count 1 -p 1 -parallel $(PARALLEL) -timeout 2h ./e2e/...
+	@$(GOTEST) -each -count 1 -p 2 -parallel $(PARALLEL) -timeout 2h ./e2e/...
 
 setup:
 	@$(GO) run ./e2e/setup

@@ -32,7 +32,7 @@ func (a *Agent) launch(action drain.Action) {
 			a.log.Debug("a call failed", "action", action.Verb, "source", action.Source, "error", text.Clean(result.Err.Error()))
 		}
 		a.post(func() {
-			if l != a.link.Load() && result.Err == nil && (action.Verb == drain.Read || action.Verb == drain.Ask) {
+			if now := a.link.Load(); result.Err == nil && action.Verb == drain.Read && (now == nil || now.host.NodeID != l.host.NodeID) {
 				result.Err = errNoLink
 			}
 			a.machine.Finish(bootclock.Now(), result)

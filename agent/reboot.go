@@ -42,6 +42,22 @@ func (a *Agent) checkReboot(ctx context.Context, request control.TurnRequest) er
 	return a.checkInService(ctx)
 }
 
+// awaitWindow looks at the settings again and again, since a reload may move the window.
+func (a *Agent) awaitWindow(ctx context.Context) error {
+	for told := false; ; told = true {
+		now := time.Now()
+		opens := a.config().Fleet.Window.Opens(now)
+		if !opens.After(now) {
+			return nil
+		} else if !told {
+			a.emit(notice("slot_wait", "waiting: "+outsideWindow(opens).Error()))
+		}
+		if a.sleep(ctx, time.Second) != nil {
+			return control.GaveUp("the wait for the maintenance window was interrupted")
+		}
+	}
+}
+
 // checkInService refuses a node that drainhold could not put back, because it
 // would keep its slot for good.
 func (a *Agent) checkInService(ctx context.Context) error {

@@ -13,13 +13,15 @@ import (
 	"github.com/drainhold/drainhold/internal/journal"
 )
 
+var errShuttingDown = errors.New("the host is shutting down, so its drain cannot be ended; the node returns to service after boot")
+
 // Resume implements control.Agent.
 func (a *Agent) Resume(ctx context.Context, request control.ResumeRequest) (drain.Event, error) {
 	if err := a.checkAddress(request.NomadAddress); err != nil {
 		return drain.Event{}, err
 	}
 	if a.shuttingDown() {
-		return drain.Event{}, errors.New("the host is shutting down, so its drain cannot be ended; the node returns to service after boot")
+		return drain.Event{}, errShuttingDown
 	}
 	l, _, err := a.reach(ctx)
 	if err != nil {
@@ -39,7 +41,12 @@ func (a *Agent) Resume(ctx context.Context, request control.ResumeRequest) (drai
 		if err != nil {
 			return err
 		}
-		return a.call(ctx, func() {
+		callErr := a.call(ctx, func() {
+			// A shutdown that began meanwhile drains the node again.
+			if a.shuttingDown() {
+				err = fmt.Errorf("%w: %w", control.ErrUnconfirmed, errShuttingDown)
+				return
+			}
 			a.abandon(drain.OutcomeCancelled, "it was ended with drainhold resume")
 			change := journal.Change{Events: events, Notes: []journal.Note{returnKey.Delete()}}
 			if node.Eligible {
@@ -51,6 +58,7 @@ func (a *Agent) Resume(ctx context.Context, request control.ResumeRequest) (drai
 			a.commit(change)
 			a.machine.Refresh(bootclock.Now())
 		})
+		return cmp.Or(callErr, err)
 	})
 	if err == nil {
 		a.releaseAfterResume()
@@ -61,6 +69,11 @@ func (a *Agent) Resume(ctx context.Context, request control.ResumeRequest) (drai
 // endNomadDrain ends Nomad's drain, and returns the node as read back.
 func (a *Agent) endNomadDrain(ctx context.Context, l *link, eligible bool, meta map[string]string) (drain.Node, error) {
 	for sent := false; ; sent = true {
+		if a.shuttingDown() && sent {
+			return drain.Node{}, fmt.Errorf("%w: %w", control.ErrUnconfirmed, errShuttingDown)
+		} else if a.shuttingDown() {
+			return drain.Node{}, errShuttingDown
+		}
 		err := l.node.EndDrain(ctx, eligible, meta)
 		if final(err) && !sent {
 			return drain.Node{}, err

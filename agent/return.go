@@ -23,7 +23,7 @@ func (a *Agent) returnAfterBoot() {
 		due := a.returnDue.next()
 		var again <-chan time.Time
 		wait := ""
-		if pending, ok := returnKey.Get(a.journal); ok && (pending.Now || pending.Boot != bootclock.BootID()) {
+		if pending, ok := returnKey.Get(a.journal); ok && (pending.dueNow() || pending.Boot != bootclock.BootID()) {
 			if err := a.tryReturn(pending); err != nil {
 				wait = err.Error()
 				again, retry = time.After(retry), min(retry+retry/4, lastReturnRetry)
@@ -54,7 +54,7 @@ func (a *Agent) tryReturn(pending returnNote) error {
 	if done || err != nil {
 		return err
 	}
-	if !pending.Now {
+	if !pending.dueNow() {
 		if err := a.healthyEnough(l, node, pending); err != nil {
 			return err
 		}
@@ -79,13 +79,16 @@ func (a *Agent) reviewReturn(l *link, pending returnNote, finish bool) (node dra
 		if node, err = l.node.ReadNode(ctx); err != nil {
 			return fmt.Errorf("Nomad's servers (%w)", err) //nolint:staticcheck // A name.
 		}
+		if node.Eligible && node.Mark != current.DrainID && current.dueNow() && bootclock.Now() < current.DoubtUntil {
+			return errors.New("a drain request that may still arrive")
+		}
 		done = true
 		switch {
 		case node.Eligible:
 			return a.closeReturn(ctx, pending, notice("returned", "the node is eligible"))
 		case !current.owns(node):
 			return a.closeReturn(ctx, pending, notice("stays_out", "the node stays ineligible: someone else has drained it or ended its drain since"))
-		case !a.config().Boot.Resume && pending.Shutdown && !pending.Now:
+		case !a.config().Boot.Resume && pending.Shutdown && !pending.dueNow():
 			return a.closeReturn(ctx, pending, notice("stays_out", "the node stays ineligible: boot.resume is off"))
 		}
 		// Its deadline must not force anything to stop while the checks are awaited.

@@ -9,8 +9,12 @@ import (
 	"github.com/drainhold/drainhold/internal/journal"
 )
 
-// exitDrainSkew allows for the servers' clock when a drain's start is compared with ours.
-const exitDrainSkew = time.Minute
+const (
+	// exitDrainSkew allows for the servers' clock when a drain's start is compared with ours.
+	exitDrainSkew = time.Minute
+	// lateRequest outlasts the retries of Nomad's client on a request's way to the leader.
+	lateRequest = 30 * time.Second
+)
 
 // returnNote says that drainhold took the node out of service and is to put it back.
 type returnNote struct {
@@ -21,8 +25,10 @@ type returnNote struct {
 	Boot      string    `json:"boot"`
 	Shutdown  bool      `json:"shutdown,omitempty"`
 	StartedAt time.Time `json:"started_at"`
-	// Now is set if the shutdown was called off, so that no boot is waited for.
+	// Now is set if the shutdown or reboot was called off. See dueNow.
 	Now bool `json:"now,omitempty"`
+	// DoubtUntil is how long a drain request that was never answered may yet arrive.
+	DoubtUntil drain.Instant `json:"doubt_until,omitempty"`
 	// Ended is set if it was drainhold that cancelled Nomad's drain.
 	Ended bool `json:"ended,omitempty"`
 	// Drivers were healthy, and SystemJobs were running, before the drain.
@@ -64,6 +70,39 @@ func (a *Agent) returnNotes(record journal.Record) []journal.Note {
 	return []journal.Note{returnKey.Set(pending)}
 }
 
+// dueNow reports whether the node returns without a boot or its checks. If a boot
+// comes first after all, the checks apply.
+func (n returnNote) dueNow() bool { return n.Now && n.Boot == bootclock.BootID() }
+
+// returnNow has this boot's drain undone at once. It runs in the loop.
+func (a *Agent) returnNow(pending returnNote) {
+	if pending.Boot != bootclock.BootID() {
+		return
+	}
+	pending.Now = true
+	if a.record != nil && a.record.State.ID == pending.DrainID && a.record.State.Sent && !a.record.State.Begun {
+		pending.DoubtUntil = bootclock.Now().Add(lateRequest)
+	}
+	a.journal.Write(returnKey.Set(pending))
+	a.returnDue.fire()
+}
+
+// dropOvertakenReturn forgets a return that waits for a boot, once an operator has
+// changed the node: whatever takes it out of service later is not drainhold's to undo.
+func (a *Agent) dropOvertakenReturn(node drain.Node) {
+	if a.record == nil || !a.record.State.Returns() || !a.record.State.Begun {
+		return
+	}
+	id := a.record.State.ID
+	putBack, replaced := node.Eligible && node.Mark == id, !node.Eligible && node.Mark == "" && !node.ExitDrain
+	if !putBack && !replaced {
+		return
+	}
+	if pending, _ := returnKey.Get(a.journal); pending.DrainID == id && pending.Boot == bootclock.BootID() && !pending.Now && !a.shuttingDown() {
+		a.journal.Write(returnKey.Delete())
+	}
+}
+
 // owns reports whether the node is out of service because of this drain.
 func (n returnNote) owns(node drain.Node) bool {
 	if node.Cancelled && !n.Ended {
@@ -71,7 +110,7 @@ func (n returnNote) owns(node drain.Node) bool {
 	}
 	if node.ExitDrain {
 		started, booted := time.Unix(node.DrainStarted, 0), time.Now().Add(-time.Duration(bootclock.Now()))
-		if n.Now || started.Before(n.StartedAt.Add(-exitDrainSkew)) {
+		if n.dueNow() || started.Before(n.StartedAt.Add(-exitDrainSkew)) {
 			return false
 		}
 		// In a container the boot clock is the host's, and says nothing of this boot.

@@ -16,36 +16,14 @@ import (
 const (
 	// clearLasts is how long a shutdown's "clear" is trusted without a new drain.
 	clearLasts = 90 * time.Second
-	// leastTime is what a late step of a shutdown gets even if the clock has run out.
-	leastTime = 3 * time.Second
-	// forcedAfter is when systemd ends a shutdown by force, so an older note is stale.
-	forcedAfter = time.Hour
 	// calledOffAfter is how long the host must show no sign of a shutdown before
 	// one whose cancellation was not heard counts as cancelled.
 	calledOffAfter = 15 * time.Second
 	firstLook      = 2 * time.Second
 )
 
-// shutdownNote is the one clock that the delay lock, the hold and the sweep share.
-type shutdownNote struct {
-	Boot    string        `json:"boot"`
-	EndsAt  drain.Instant `json:"ends_at"`
-	DrainID string        `json:"drain_id,omitempty"`
-	// HeldUntil is when the hold, and later the sweep, last ended. What other
-	// units take in between is not counted against the sweep.
-	HeldUntil drain.Instant `json:"held_until,omitempty"`
-}
-
-const shutdownKey journal.Key[shutdownNote] = "shutdown"
-
-// currentShutdown returns the note of a shutdown that is under way.
-func currentShutdown(j *journal.Journal) (shutdownNote, bool) {
-	note, ok := shutdownKey.Get(j)
-	return note, ok && note.Boot == bootclock.BootID() && bootclock.Now() < note.EndsAt.Add(forcedAfter)
-}
-
 func (a *Agent) shuttingDown() bool {
-	_, under := currentShutdown(a.journal)
+	_, under := clockAt(a.paths).read(a.journal)
 	return under
 }
 
@@ -70,13 +48,13 @@ func (a *Agent) beginShutdown(asked drain.Instant) control.Ticket {
 	a.watchingShutdown.Do(func() { a.tasks.Go(a.watchShutdowns) })
 	defer a.shutdownBegan.fire()
 	now, c := bootclock.Now(), a.config()
-	note, under := currentShutdown(a.journal)
+	note, under := clockAt(a.paths).read(a.journal)
 	if !under {
-		note = shutdownNote{Boot: bootclock.BootID(), EndsAt: asked.Add(c.Shutdown.Timeout)}
-		a.journal.Write(shutdownKey.Set(note))
-		if err := a.problems.get(configProblem); err != nil {
-			defer a.write(warning("config", err.Error()))
-		}
+		note = newShutdownNote(asked, c)
+		a.journal.Write(clockAt(a.paths).set(note))
+	}
+	if err := a.problems.get(configProblem); err != nil && note.DrainID == "" {
+		defer a.write(warning("config", err.Error()))
 	}
 	if a.record != nil && a.record.State.ID == note.DrainID && a.stillStands(note) {
 		return ticketFor(*a.record)
@@ -90,11 +68,14 @@ func (a *Agent) beginShutdown(asked drain.Instant) control.Ticket {
 // stillStands reports whether the shutdown's drain can answer for a second caller.
 func (a *Agent) stillStands(note shutdownNote) bool {
 	verdict, node := a.record.State.Verdict, a.cached.Load().status.Node
-	return verdict == nil || !verdict.Clear || (bootclock.Now() < note.HeldUntil.Add(clearLasts) && (node == nil || !node.Eligible))
+	if verdict == nil || !verdict.Clear {
+		return verdict == nil || verdict.Outcome != drain.OutcomeCancelled
+	}
+	return bootclock.Now() < note.HeldUntil.Add(clearLasts) && (node == nil || !node.Eligible)
 }
 
 func (a *Agent) shutdownNotes(state drain.State) []journal.Note {
-	note, under := currentShutdown(a.journal)
+	note, under := clockAt(a.paths).read(a.journal)
 	if !under || !state.Request.Shutdown {
 		return nil
 	}
@@ -102,7 +83,7 @@ func (a *Agent) shutdownNotes(state drain.State) []journal.Note {
 	if state.Verdict != nil {
 		note.HeldUntil = bootclock.Now()
 	}
-	return []journal.Note{shutdownKey.Set(note)}
+	return []journal.Note{clockAt(a.paths).set(note)}
 }
 
 // nomadIsGone reports whether an error means that waiting for Nomad is useless:
@@ -159,16 +140,11 @@ func (a *Agent) cancelShutdown() {
 		if !a.shuttingDown() {
 			return
 		}
-		// An operator's drain that the shutdown joined is still wanted.
-		if state, running := a.machine.Current(); running && state.Request.ResumeAfterBoot {
-			a.abandon(drain.OutcomeCancelled, "the shutdown was called off")
+		a.machine.CallOffShutdown(bootclock.Now())
+		a.step()
+		a.commit(journal.Change{Notes: []journal.Note{clockAt(a.paths).stop()}, Events: []drain.Event{notice("shutdown_cancelled", "the shutdown was called off")}})
+		if pending, ok := returnKey.Get(a.journal); ok && pending.Shutdown {
+			a.returnNow(pending)
 		}
-		change := journal.Change{Notes: []journal.Note{shutdownKey.Delete()}, Events: []drain.Event{notice("shutdown_cancelled", "the shutdown was called off")}}
-		if pending, ok := returnKey.Get(a.journal); ok && pending.Shutdown && pending.Boot == bootclock.BootID() {
-			pending.Now = true
-			change.Notes = append(change.Notes, returnKey.Set(pending))
-		}
-		a.commit(change)
-		a.returnDue.fire()
 	})
 }

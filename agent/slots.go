@@ -160,7 +160,7 @@ func inService(node *drain.Node) bool {
 // come back, since the next node's work may land here at once.
 func (a *Agent) looksInService(note slotNote) bool {
 	status := a.cached.Load().status
-	if status.Drain != nil || a.shuttingDown() {
+	if pending, _ := returnKey.Get(a.journal); pending.dueNow() || status.Drain != nil || a.shuttingDown() {
 		return false
 	} else if a.role != Service {
 		return true
@@ -179,14 +179,11 @@ func (a *Agent) undoReboot(note slotNote) {
 	if a.record != nil && a.record.State.ID == note.DrainID && a.record.State.Verdict == nil {
 		a.abandon(drain.OutcomeCancelled, "the reboot was given up")
 	}
-	var notes []journal.Note
 	if pending, ok := returnKey.Get(a.journal); ok && pending.DrainID == note.DrainID {
-		pending.Now = true
-		notes = append(notes, returnKey.Set(pending))
+		a.returnNow(pending)
 	}
 	note.DrainID, note.RebootAt = "", 0
-	a.journal.Write(append(notes, slotKey.Set(note))...)
-	a.returnDue.fire()
+	a.journal.Write(slotKey.Set(note))
 }
 
 // giveUpTurn undoes a turn as far as it can within a moment, and describes the

@@ -53,6 +53,9 @@ func (a *Agent) refreshCache(changed bool) {
 	if status.Summary != old.status.Summary {
 		systemd.Status(text.Clean(status.Summary))
 	}
+	if status.Node != nil && !running {
+		a.dropOvertakenReturn(*status.Node)
+	}
 	if node := status.Node; !running && node != nil && node.Eligible && a.problems.get(nomadProblem) == nil {
 		if told, _ := inServiceKey.Get(a.journal); !told {
 			a.commit(journal.Change{

@@ -51,14 +51,15 @@ func Sweep(ctx context.Context, options Options) error {
 	}
 
 	now := bootclock.Now()
-	note, under := currentShutdown(j)
+	clock := clockAt(options.Paths)
+	note, under := clock.read(j)
 	if !under {
-		note = shutdownNote{Boot: bootclock.BootID(), EndsAt: now.Add(c.Shutdown.Timeout)}
+		note = newShutdownNote(now, c)
 	}
-	left := max(note.EndsAt.Sub(cmp.Or(note.HeldUntil, now)), leastTime)
+	left := note.left()
 	// A second run, after a crash of this one, goes on with the same clock.
 	note.EndsAt, note.HeldUntil = now.Add(left), 0
-	j.Write(shutdownKey.Set(note))
+	j.Write(clock.set(note))
 
 	report := func(event drain.Event) {
 		event.Source = cmp.Or(event.Source, "sweep")

@@ -63,15 +63,18 @@ func (a *Agent) turn(ctx context.Context, request control.TurnRequest) (ticket c
 	defer cancel()
 	defer context.AfterFunc(a.ctx, cancel)()
 	asked := time.Now()
+	// The wait for the window comes first, so that an earlier slot can be given back meanwhile.
+	if request.Reboot {
+		if err := a.checkReboot(ctx, request); err != nil {
+			return ticket, err
+		} else if err := a.awaitWindow(ctx); err != nil {
+			return ticket, err
+		}
+	}
 	a.slots.mu.Lock()
 	defer a.slots.mu.Unlock()
 	defer a.slots.changed.fire()
 
-	if request.Reboot {
-		if err := a.checkReboot(ctx, request); err != nil {
-			return ticket, err
-		}
-	}
 	if err = a.awaitSlot(ctx, request); err == nil && request.Reboot {
 		ticket, err = a.drainAndReboot(ctx, request.Terms)
 	} else if err == nil {
@@ -145,11 +148,7 @@ func (w *slotWait) run(parent context.Context) error {
 		// The drain keeps at least half, or a late slot would make it a forced one.
 		limit = min(limit, timeout/2)
 	}
-	end := time.Now().Add(limit)
-	if w.request.WaitWindow {
-		end = a.config().Fleet.Window.Opens(time.Now()).Add(limit)
-	}
-	ctx, cancel := context.WithDeadline(parent, end)
+	ctx, cancel := context.WithTimeout(parent, limit)
 	defer cancel()
 	for first := true; ; first = false {
 		taken, err := w.try(ctx)

@@ -35,11 +35,10 @@ func (n *Node) Inquire(ctx context.Context, alloc drain.Alloc) (drain.Group, err
 	}
 	var group drain.Group
 	for _, member := range members {
-		health := member.DeploymentStatus.Healthy
 		group.Members = append(group.Members, drain.Member{
 			ID: member.ID, Live: member.live(), Marked: member.DesiredTransition.Migrate, Draining: draining[member.NodeID],
 			Healthy:   member.healthy(),
-			Unhealthy: health != nil && !*health && member.DesiredStatus == api.AllocDesiredStatusRun && member.NextAllocation == "",
+			Unhealthy: member.unhealthy(),
 		})
 	}
 	group.Blocked, err = n.blockedReason(ctx, alloc)

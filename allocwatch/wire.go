@@ -106,6 +106,13 @@ func (w *wireAlloc) healthy() bool {
 	return w.DeploymentStatus.Healthy != nil && *w.DeploymentStatus.Healthy
 }
 
+// unhealthy includes one that failed before its health was ever decided.
+func (w *wireAlloc) unhealthy() bool {
+	health := w.DeploymentStatus.Healthy
+	bad := w.ClientStatus == api.AllocClientStatusFailed || (health != nil && !*health)
+	return bad && w.DesiredStatus == api.AllocDesiredStatusRun && w.NextAllocation == ""
+}
+
 func (w *wireAlloc) reduce(maxKillTimeout time.Duration) drain.Alloc {
 	alloc := drain.Alloc{
 		ID: w.ID, Namespace: w.Namespace, Job: w.JobID, Group: w.TaskGroup,

@@ -70,6 +70,19 @@ func TestATasksEndingIsReadFromItsEvents(t *testing.T) {
 	}
 }
 
+func TestAReplacementThatFailedIsUnhealthyWithOrWithoutAVerdict(t *testing.T) {
+	for fields, want := range map[string]bool{
+		`"ClientStatus": "failed", "DeploymentStatus": null`:                true,
+		`"ClientStatus": "running", "DeploymentStatus": {"Healthy": false}`: true,
+		`"ClientStatus": "running", "DeploymentStatus": null`:               false,
+		`"ClientStatus": "failed", "NextAllocation": "b"`:                   false,
+	} {
+		if wire := decode[wireAlloc](t, `{"DesiredStatus": "run", `+fields+`}`); wire.unhealthy() != want {
+			t.Errorf("%s: want unhealthy %v", fields, want)
+		}
+	}
+}
+
 func TestDockersSettingsAreReadFromHCLAndJSON(t *testing.T) {
 	for raw, keeps := range map[string]bool{
 		`{"endpoint": "unix:///d", "gc": [{"container": false}]}`: true,

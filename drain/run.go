@@ -96,6 +96,21 @@ func (m *Machine) Abandon(now Instant, outcome Outcome, reason string) {
 	}
 }
 
+// CallOffShutdown ends a shutdown's drain. One that the shutdown had only joined
+// goes on with its own terms, counted from now.
+func (m *Machine) CallOffShutdown(now Instant) {
+	m.now = now
+	switch r := m.run; {
+	case r == nil || !r.Request.Shutdown:
+	case r.Before == nil:
+		r.conclude(OutcomeCancelled, "the shutdown was called off")
+	default:
+		r.Request, r.Before = *r.Before, nil
+		r.From, r.Planned, r.EndsAt = now, false, r.provisionalEnd(r.Request)
+		r.confirmedAt, r.verifyFrom = 0, 0
+	}
+}
+
 // join makes two requests one drain, which does at least what each asked.
 func (r *run) join(request Request) {
 	old := r.Request
@@ -107,7 +122,7 @@ func (r *run) join(request Request) {
 		merged = request
 		merged.Follows = old.Follows
 		if request.Shutdown {
-			merged.Message, merged.Meta = old.Message, old.Meta
+			merged.Message, merged.Meta, r.Before = old.Message, old.Meta, &old
 		}
 		r.From, r.Planned, r.EndsAt = r.now, false, r.provisionalEnd(request)
 		text := "a new request changed the drain's terms"

@@ -63,7 +63,9 @@ func (q Request) sameTimes(other Request) bool {
 type State struct {
 	ID      string  `json:"id"`
 	Request Request `json:"request"`
-	Started Instant `json:"started"`
+	// Before is the operator's request that a shutdown has joined and replaced.
+	Before  *Request `json:"before,omitempty"`
+	Started Instant  `json:"started"`
 	// From is the start of the time budget, which a later request may move.
 	From Instant `json:"from"`
 

@@ -200,6 +200,10 @@ func (w *world) playOnAgent(in input) {
 		if w.run(2*time.Hour, func() bool { return !w.draining() }); w.draining() {
 			in.t.Error("the drain did not end")
 		}
+	case "call-off":
+		w.shutdown, w.derived, w.endsAt = false, false, drain.Never
+		w.machine.CallOffShutdown(w.now)
+		w.step()
 	case "tidy":
 		w.machine.Tidy(w.now, 10*second)
 		w.step()

@@ -31,7 +31,7 @@ func TestTheManualNamesEveryCommandAndFlag(t *testing.T) {
 		flags := flag.NewFlagSet(c.name, flag.ContinueOnError)
 		c.define(flags)
 		flags.VisitAll(func(f *flag.Flag) {
-			if !regexp.MustCompile("[` ]-"+f.Name+`\b`).MatchString(flagPages) {
+			if !regexp.MustCompile("[` ]-" + f.Name + `\b`).MatchString(flagPages) {
 				t.Errorf("the manual lacks the flag -%s of %s", f.Name, c.name)
 			}
 		})

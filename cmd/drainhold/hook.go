@@ -10,7 +10,6 @@ import (
 
 	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/text"
 	"github.com/drainhold/drainhold/systemd"
@@ -84,11 +83,24 @@ func duringShutdown(run hook) hook {
 		if options.ConfigErr != nil {
 			options.Log.Warn(text.Clean(options.ConfigErr.Error()))
 		}
-		// The running agent's timeout is the one in force, and may be another.
-		ctx, cancel := context.WithTimeout(ctx, config.MaxShutdownTimeout+hookSlack)
-		defer cancel()
-		go systemd.ExtendTimeout(ctx)
-		return run(ctx, options)
+		return within(ctx, agent.ShutdownTimeLeft(options)+hookSlack, func(ctx context.Context) error {
+			go systemd.ExtendTimeout(ctx)
+			return run(ctx, options)
+		})
+	}
+}
+
+// within returns by the limit even if run does not, as on a disk that hangs.
+func within(ctx context.Context, limit time.Duration, run func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- run(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(limit):
+		return errors.New("the shutdown's timeout has passed, so it goes on")
 	}
 }
 

@@ -117,12 +117,15 @@ func TestARebootThatCannotBeSafeLeavesTheHostUpAndInService(t *testing.T) {
 		configure(l, g, fmt.Sprintf("fleet {\n window {\n days = [%q]\n start = \"01:00\"\n end = \"02:00\"\n time_zone = \"Asia/Tokyo\"\n }\n}\n",
 			time.Now().AddDate(0, 0, 3).Weekday()))
 		wantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(1).Stderr, "outside the maintenance window", "01:00 JST")
-		configure(l, g, "")
+		waiting := g.Start("drainhold", "reboot", "-wait-window", "-timeout", "2s")
+		waiting.WaitLine("outside the maintenance window")
+		wantHolders(l)
 		if g.Info().LastDrain != nil {
 			l.Fatalf("the node was drained")
 		}
 
-		wantText(l, g.Exec("drainhold", "reboot", "-if-required", "-timeout", "4s").WantExit(1).Stderr, "not rebooting", "not clear")
+		configure(l, g, "")
+		wantText(l, waiting.Wait().WantExit(1).Stderr, "not rebooting", "not clear")
 		wantUnharmed()
 
 		for _, victim := range []string{"kill -INT $(cat /run/command.pid)", "kill -KILL $(cat /run/command.pid)", "systemctl kill --signal=KILL drainhold.service"} {

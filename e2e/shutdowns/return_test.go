@@ -102,6 +102,16 @@ func TestManualDrainCanAskForTheReturnAfterBoot(t *testing.T) {
 		wantToStayOut(l, guest)
 		guest.Reboot()
 		l.Eventually("the node's return", guest.Eligible)
+
+		// Once an operator has put the node back, what takes it out next is theirs.
+		guest.Sh("drainhold drain -resume-after-boot")
+		for _, eligible := range []bool{true, false} {
+			_, err := l.Nomad.Nodes().ToggleEligibility(guest.ID, eligible, nil)
+			l.Must(err)
+			awaitStatus(l, guest, map[bool]string{true: "in service", false: "out of service"}[eligible])
+		}
+		guest.Reboot()
+		wantToStayOut(l, guest)
 	})
 }
 
