@@ -41,18 +41,18 @@ func (n *Node) Read(ctx context.Context, askedAt drain.Instant, prove bool) (dra
 }
 
 func (n *Node) queryList(ctx context.Context, options api.QueryOptions) (drain.List, error) {
-	wire, index, err := get[[]wireAlloc](ctx, n.client, need{"list the node's allocations", "node:read"}, n.path("/allocations"), options)
+	var allocs []drain.Alloc
+	index, err := getEach(ctx, n.client, need{"list the node's allocations", "node:read"}, n.path("/allocations"), options, func(wire *wireAlloc) error {
+		if wire.ID == "" {
+			return errNoAnswer
+		}
+		allocs = append(allocs, wire.reduce(n.host.MaxKillTimeout))
+		return nil
+	})
 	if err != nil {
 		return drain.List{}, err
 	}
-	list := drain.List{Index: index, Allocs: make([]drain.Alloc, len(wire))}
-	for i := range wire {
-		if wire[i].ID == "" {
-			return drain.List{}, errNoAnswer
-		}
-		list.Allocs[i] = wire[i].reduce(n.host.MaxKillTimeout)
-	}
-	return list, nil
+	return drain.List{Index: index, Allocs: allocs}, nil
 }
 
 // omission asks for each allocation that has a directory here but is not in the

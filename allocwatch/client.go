@@ -71,20 +71,19 @@ func (c *Client) connect() (*api.Client, error) {
 	if c.api != nil && stamp == c.certStamp {
 		return c.api, nil
 	}
-	config := &api.Config{
-		Address: c.config.Address,
-		Region:  c.config.Region,
-		TLSConfig: &api.TLSConfig{
-			CACert: c.config.CAFile, CAPath: c.config.CAPath,
-			ClientCert: c.config.CertFile, ClientKey: c.config.KeyFile,
-			TLSServerName: c.config.TLSServerName, Insecure: c.config.Insecure,
-		},
-	}
+	httpClient, err := newHTTPClient(c.config.Address, &api.TLSConfig{
+		CACert: c.config.CAFile, CAPath: c.config.CAPath, ClientCert: c.config.CertFile, ClientKey: c.config.KeyFile,
+		TLSServerName: c.config.TLSServerName, Insecure: c.config.Insecure,
+	})
+	config := &api.Config{Address: c.config.Address, Region: c.config.Region, HttpClient: httpClient}
 	if c.config.HTTPAuth != "" {
 		user, password, _ := strings.Cut(c.config.HTTPAuth, ":")
 		config.HttpAuth = &api.HttpBasicAuth{Username: user, Password: password}
 	}
-	client, err := api.NewClient(config)
+	var client *api.Client
+	if err == nil {
+		client, err = api.NewClient(config)
+	}
 	switch {
 	case err != nil && c.api != nil:
 		// A rotation replaces the certificate and its key one after the other.

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,6 +18,8 @@ import (
 	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/systemd"
 )
+
+const idleGCPercent = 40
 
 func init() {
 	register(command{
@@ -33,6 +36,10 @@ SIGHUP reloads the configuration. Stopping it never drains the node.`,
 }
 
 func runAgent(ctx context.Context, settings *settingsFlags) error {
+	// An idle agent's heap is mostly the collector's allowance, and it is idle on every node.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(idleGCPercent)
+	}
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)
 	options := settings.unattended(agent.Service)
