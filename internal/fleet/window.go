@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+
 	// A minimal host has no time zone files.
 	_ "time/tzdata"
 )
