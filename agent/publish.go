@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -49,6 +50,12 @@ func eventID(event drain.Event) string {
 }
 
 func (a *Agent) publishMeta(ctx context.Context, event drain.Event) error {
+	// The token that was refused the drain was refused this too, and a later one must not send it.
+	if slices.ContainsFunc(a.journal.Drains(), func(r journal.Record) bool {
+		return r.State.ID == event.Drain && r.State.Verdict != nil && r.State.Verdict.Outcome == drain.OutcomeRefused
+	}) {
+		return nil
+	}
 	l, err := a.linked()
 	// What an earlier process left is due before this one has found the client.
 	if errors.Is(err, errNoLink) && a.await(ctx, func() bool { return a.link.Load() != nil }) == nil {

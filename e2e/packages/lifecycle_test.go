@@ -138,8 +138,9 @@ func (h host) upgradeRespectsDisable() {
 
 func (h host) purgeLeavesNothing() {
 	h.l.Helper()
-	h.step("systemctl enable " + enabledUnits)
+	h.step("systemctl enable " + enabledUnits + "; systemctl enable --now drainhold-reboot.timer")
 	h.step(h.purge)
+	h.want("systemctl is-active drainhold-reboot.timer || true", "inactive")
 	h.want("find /usr/bin /usr/lib/systemd /usr/lib/drainhold* /etc/systemd /var/lib/systemd -name '*drainhold*' 2>/dev/null || true", "")
 	if h.format == "deb" {
 		for _, path := range []string{"/etc/drainhold", "/var/lib/drainhold"} {

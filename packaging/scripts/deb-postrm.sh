@@ -6,5 +6,7 @@ if [ "$1" = purge ]; then
 		# shellcheck disable=SC2086 # A list of words.
 		deb-systemd-helper purge $enabled_units >/dev/null || true
 	fi
+	# The helper knows only the links that it made itself.
+	rm -f "${DPKG_ROOT:-}/etc/systemd/system/timers.target.wants/drainhold-reboot.timer"
 	rm -rf "${DPKG_ROOT:-}/var/lib/drainhold" "${DPKG_ROOT:-}/run/drainhold"
 fi

@@ -1,4 +1,4 @@
 if [ "$1" = remove ] && booted; then
 	# shellcheck disable=SC2086 # A list of words.
-	deb-systemd-invoke stop $enabled_units drainhold-sweep.service || true
+	deb-systemd-invoke stop $enabled_units drainhold-sweep.service drainhold-reboot.timer || true
 fi
