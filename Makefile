@@ -12,8 +12,9 @@ GOTEST := $(GO) run ./e2e/setup/gotest
 
 .PHONY: build test test-all test-unit test-lab setup lint demo bench
 
+# Without gRPC's debug pages the linker can drop unused methods, a fifth of the binary.
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/drainhold ./cmd/drainhold
+	CGO_ENABLED=0 $(GO) build -tags grpcnotrace -trimpath -o bin/drainhold ./cmd/drainhold
 
 # A failed unit test does not hide the lab's results.
 test: setup
