@@ -86,7 +86,9 @@ func TestASecondDrainWaitsUntilTheFirstNodeIsBackInService(t *testing.T) {
 
 		first.Drainhold("drain", "-fleet", "-deadline", "30s").WantExit(0)
 		wantHolders(l, first.ID)
-		wantText(l, second.Drainhold("fleet", "status").WantExit(0).Stdout, first.Name, first.ID[:8], "drain")
+		slots := second.Drainhold("fleet", "status").WantExit(0).Stdout
+		l.Logf("\n%s", slots)
+		wantText(l, slots, first.Name, first.ID[:8], "drain")
 		wantText(l, second.Drainhold("drain", "-fleet", "-timeout", "4s").WantExit(1).Stderr, "no fleet slot within 2s", first.Name)
 
 		waiting := second.StartDrainhold("drain", "-fleet", "-deadline", "30s")
