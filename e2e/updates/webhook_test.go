@@ -45,8 +45,10 @@ func TestTheWebhookGetsEveryEventInOrderAndHoldsNoExitUp(t *testing.T) {
 		webhook.SetFault(hang)
 		waiting := drainOnce("hanging")
 		agent := startAgent(node)
+		agent.Stop()
 		webhook.SetFault(hang)
-		agent.Restart()
+		agent.Start()
+		agent.WaitLine("has started")
 		l.Eventually("a delivery to hang", func() bool { return webhook.Refused() > 0 })
 		stopping := time.Now()
 		if took := agent.Stop().WantExit(0).Ended.Sub(stopping); took > moment {
