@@ -161,6 +161,8 @@ func (a *ConsulAgent) launch(l *Lab, config *consulConfig) {
 	l.Helper()
 	file := l.WriteFile("consul-"+config.Name+"/consul.hcl", l.render(consulTemplate, config))
 	a.Process = l.daemon("consul-"+config.Name, a.inCatalog, l.consulBin, "agent", "-config-file", file)
+	// With ACLs, Consul 1.7.3 now and then uses its router before it has made one.
+	a.knownCrash = "router.(*Manager).checkServers(0x0"
 	a.stopSignal = syscall.SIGTERM
 	a.Start()
 }

@@ -22,8 +22,10 @@ type Process struct {
 	stdout, stderr string // files that all runs append to
 	user           *syscall.Credential
 	ready          func() error
-	stopSignal     syscall.Signal
-	run            *processRun
+	// knownCrash, in the log of a start that failed, is the program's own bug, so it is started again.
+	knownCrash string
+	stopSignal syscall.Signal
+	run        *processRun
 }
 
 type processRun struct {
@@ -134,8 +136,16 @@ func (p *Process) spawn() {
 func (p *Process) awaitReady() {
 	p.lab.Helper()
 	if p.ready != nil {
+		for p.knownCrash != "" && p.crashedAtStart() {
+			p.spawn()
+		}
 		p.await("to answer", p.ready)
 	}
+}
+
+func (p *Process) crashedAtStart() bool {
+	poll(patience, func() bool { return !p.Running() || p.ready() == nil })
+	return !p.Running() && strings.Contains(p.Stdout()+p.Stderr(), p.knownCrash)
 }
 
 // await retries until try succeeds, and gives up at once if the program ends first.
