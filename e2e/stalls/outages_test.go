@@ -71,7 +71,7 @@ func TestFrozenDockerEndsTheDrainOnTime(t *testing.T) {
 
 func TestOverdueStopIsCarriedOutButOnlyTheClientCanReportIt(t *testing.T) {
 	// The client must not be marked down while it is frozen.
-	lab.Run(t, lab.Options{Clients: 1, ServerHCL: `server { heartbeat_grace = "5m" }`}, func(l *lab.Lab) {
+	lab.Run(t, lab.Options{Clients: 1, NeedDocker: true, ServerHCL: `server { heartbeat_grace = "5m" }`}, func(l *lab.Lab) {
 		node := l.Clients[0]
 		node.Place(lab.Job{Name: "web", Tasks: []lab.Task{{KillTimeout: 2 * time.Second}}})
 		bypassClient(l, node)
@@ -94,7 +94,7 @@ func TestHostDecidesAboutLostAllocations(t *testing.T) {
 		min_heartbeat_ttl = "3s"
 		heartbeat_grace   = "5s"
 	}`
-	lab.Run(t, lab.Options{Clients: 1, ServerHCL: quickToGiveUp}, func(l *lab.Lab) {
+	lab.Run(t, lab.Options{Clients: 1, NeedDocker: true, ServerHCL: quickToGiveUp}, func(l *lab.Lab) {
 		node := l.Clients[0]
 		quick := []lab.Task{{KillTimeout: 2 * time.Second}}
 		allocs := node.Place(lab.Job{Name: "web", Tasks: quick}, lab.Job{Name: "process", Driver: lab.RawExec, Tasks: quick})
