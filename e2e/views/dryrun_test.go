@@ -112,7 +112,7 @@ namespace "default" { policy = "write" }`).SecretID)
 // readAsAnotherUser opens the lab's socket to a group, as the package does.
 func readAsAnotherUser(l *lab.Lab, node *lab.Client) {
 	const nobody = 65534
-	if os.Chown(node.Socket, -1, nobody) != nil {
+	if os.Geteuid() != 0 || os.Chown(node.Socket, -1, nobody) != nil {
 		l.Logf("not root, so no other user reads the socket")
 		return
 	}
