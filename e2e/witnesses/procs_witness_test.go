@@ -87,7 +87,8 @@ func onlyLeftover(l *lab.Lab, w witness.Witness, alloc witness.Alloc, text strin
 
 func TestProcessWitnessKeepsTheContract(t *testing.T) {
 	layouts := map[string]string{"v2": procsV2Layout, "v2 before Nomad 1.7": "other.slice/%s.my.task.scope"}
-	if hostHasCgroupV1() {
+	// An ordinary user's sandbox does not show the host's cgroups.
+	if os.Geteuid() == 0 && hostHasCgroupV1() {
 		layouts["v1"] = "freezer/nomad/%s.my.task"
 	}
 	for name, layout := range layouts {
