@@ -5,6 +5,7 @@ import (
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/view"
 )
 
 func logEvent(log hclog.Logger, event drain.Event) {
@@ -15,15 +16,8 @@ func logEvent(log hclog.Logger, event drain.Event) {
 	}
 	if event.Verdict != nil {
 		for _, item := range event.Verdict.Outstanding {
-			log.Warn(text.Clean(about(item.Alloc) + string(item.State) + " (" + item.Source + "): " + item.What))
+			log.Warn(text.Clean(view.About(item.Alloc) + string(item.State) + " (" + item.Source + "): " + item.What))
 		}
 	}
-	log.Log(level, text.Clean(about(event.Alloc)+event.Message), "seq", event.Seq)
-}
-
-func about(alloc *drain.Ref) string {
-	if alloc == nil {
-		return ""
-	}
-	return alloc.String() + ": "
+	log.Log(level, text.Clean(view.About(event.Alloc)+event.Message), "seq", event.Seq)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/view"
 	"github.com/drainhold/drainhold/systemd"
 )
 
@@ -88,7 +89,7 @@ func pastDrain(record journal.Record) *control.PastDrain {
 func (a *Agent) summarise(status control.Status) string {
 	waitingFor := ""
 	if i := slices.IndexFunc(status.Outstanding, func(o drain.Outstanding) bool { return o.Alloc != nil || o.State == drain.Unknown }); i >= 0 {
-		waitingFor = "; " + about(status.Outstanding[i].Alloc) + status.Outstanding[i].What
+		waitingFor = "; " + view.About(status.Outstanding[i].Alloc) + status.Outstanding[i].What
 	}
 	left := 0
 	for _, row := range status.Rows {

@@ -130,12 +130,8 @@ func FinishSweep(ctx context.Context, options Options) error {
 		if removed > 0 {
 			options.Log.Info("removed containers that an interrupted sweep had signalled, so that their work runs again", "count", removed)
 		}
-		if err == nil || ctx.Err() != nil {
+		if err == nil || bootclock.Sleep(ctx, 250*time.Millisecond) != nil {
 			return err
-		}
-		select {
-		case <-time.After(250 * time.Millisecond):
-		case <-ctx.Done():
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 )
 
 const (
@@ -149,10 +150,8 @@ func (w csiWitness) awaitRelease(ctx context.Context, alloc drain.Alloc, id stri
 		if volume, err := w.readVolume(ctx, alloc.Namespace, id); err == nil && !volume.claimedBy(alloc.ID) {
 			return true
 		}
-		select {
-		case <-ctx.Done():
+		if bootclock.Sleep(ctx, releasePoll) != nil {
 			return false
-		case <-time.After(releasePoll):
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 )
 
 const (
@@ -71,9 +72,7 @@ func watch(ctx context.Context, now func() drain.Instant, deliver func(drain.Vie
 		}
 		// A lower index is taken as it is: garbage collection can cause one.
 		last = index
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if bootclock.Sleep(ctx, pause) != nil {
 			return
 		}
 	}

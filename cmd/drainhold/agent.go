@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drainhold/drainhold/agent"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/systemd"
@@ -57,7 +58,7 @@ func runAgent(ctx context.Context, settings *settingsFlags) error {
 		systemd.Status(waiting)
 	}
 	for errors.Is(err, journal.ErrLocked) {
-		if pause(ctx, 250*time.Millisecond) != nil {
+		if bootclock.Sleep(ctx, 250*time.Millisecond) != nil {
 			return nil
 		}
 		a, err = agent.Start(options)

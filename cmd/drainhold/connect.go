@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drainhold/drainhold/agent"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/journal"
@@ -66,7 +67,7 @@ func connectOrStart(ctx context.Context, paths config.Paths, options func() (age
 		} else if time.Now().After(end) {
 			return connection{}, fmt.Errorf("%w in %s, but does not listen on %s; set DRAINHOLD_SOCKET to its socket, or stop it", err, paths.StateDir, paths.Socket)
 		}
-		if err := pause(ctx, lockRetry); err != nil {
+		if err := bootclock.Sleep(ctx, lockRetry); err != nil {
 			return connection{}, err
 		}
 	}
@@ -87,15 +88,6 @@ func newLogger(c config.Config) hclog.Logger {
 	})
 }
 
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // answerWait bounds a call that the agent itself bounds more tightly, in case
 // the agent is frozen.
 const answerWait = 45 * time.Second
@@ -106,7 +98,7 @@ var errSilent = errors.New("the drainhold agent does not answer; see `systemctl 
 // command ends with that command, possibly because of this very call.
 func ask[T any](ctx context.Context, s *settingsFlags, role agent.Role, call func(context.Context, control.Agent) (T, error)) (T, error) {
 	answer, err := askOnce(ctx, s, role, call)
-	if !errors.Is(err, control.ErrGone) || pause(ctx, rejoinRetry) != nil {
+	if !errors.Is(err, control.ErrGone) || bootclock.Sleep(ctx, rejoinRetry) != nil {
 		return answer, err
 	}
 	if answer, err = askOnce(ctx, s, role, call); err != nil && !errors.Is(err, control.ErrGone) {

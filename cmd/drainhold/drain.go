@@ -11,6 +11,7 @@ import (
 
 	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/control"
 )
 
@@ -158,7 +159,7 @@ func (d *drainFlags) begin(ctx context.Context, f *follower) error {
 		}
 		f.ticket, err = f.conn.Drain(callCtx, request)
 		switch {
-		case errors.Is(err, control.ErrGone) && pause(callCtx, rejoinRetry) == nil:
+		case errors.Is(err, control.ErrGone) && bootclock.Sleep(callCtx, rejoinRetry) == nil:
 			f.close()
 		case errors.Is(err, control.ErrUnconfirmed):
 			return exitError{exitNotClear, fmt.Errorf("%w; see `drainhold status`", err)}

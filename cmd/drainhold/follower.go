@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/control"
 )
 
@@ -94,7 +95,7 @@ func (s *silence) hold()    { s.seconds.Store(math.MinInt64) }
 func (s *silence) restart() { s.seconds.Store(0) }
 
 func (s *silence) watch(ctx context.Context, tooLong func()) {
-	for pause(ctx, time.Second) == nil {
+	for bootclock.Sleep(ctx, time.Second) == nil {
 		if s.seconds.Add(1) >= int64(silenceLimit/time.Second) {
 			tooLong()
 		}
@@ -112,7 +113,7 @@ func (f *follower) rejoin(parent context.Context) (err error) {
 				return nil
 			}
 		}
-		if pause(ctx, rejoinRetry) != nil {
+		if bootclock.Sleep(ctx, rejoinRetry) != nil {
 			return fmt.Errorf("the agent went away, and the drain could not be taken up: %w", err)
 		}
 	}

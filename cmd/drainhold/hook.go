@@ -10,6 +10,7 @@ import (
 
 	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/text"
 	"github.com/drainhold/drainhold/systemd"
@@ -176,7 +177,7 @@ func takeOver(ctx context.Context, options agent.Options) (connection, error) {
 		own, err := agent.Start(options)
 		if err == nil {
 			return connection{Agent: own, close: own.Close, own: true}, nil
-		} else if options.Role == agent.Usurper || pause(ctx, lockRetry) != nil {
+		} else if options.Role == agent.Usurper || bootclock.Sleep(ctx, lockRetry) != nil {
 			return connection{}, err
 		} else if time.Now().After(end) {
 			options.Role = agent.Usurper

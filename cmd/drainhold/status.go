@@ -10,6 +10,7 @@ import (
 
 	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/text"
 	"github.com/drainhold/drainhold/internal/view"
@@ -98,7 +99,7 @@ func watchStatus(ctx context.Context, settings *settingsFlags, asJSON bool) erro
 		} else if screen != nil && status.Drain != nil {
 			w.relay(ctx, status.Drain.ID, screen)
 		}
-		if show(status) != nil || pause(ctx, wait) != nil {
+		if show(status) != nil || bootclock.Sleep(ctx, wait) != nil {
 			break
 		}
 		if status, err = w.read(ctx); errors.Is(err, control.ErrGone) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/text"
 	"github.com/drainhold/drainhold/internal/view"
@@ -71,7 +72,7 @@ func (f *follower) followLive(ctx context.Context) (drain.Event, error) {
 			} else if status.Drain != nil {
 				_ = screen.Show(status)
 			}
-			_ = pause(drawCtx, redrawEvery)
+			_ = bootclock.Sleep(drawCtx, redrawEvery)
 		}
 	}()
 	return f.untilVerdict(ctx)

@@ -18,7 +18,7 @@ func TestIgnoredSystemJobsRunOnAndResumeBringsStoppedOnesBack(t *testing.T) {
 		const message = `kernel "6.1" <b> & $HOME`
 		result := node.Drainhold("drain", "-self", "--enable", "-yes", "-ignore-system", "-m", message, "-meta", "ticket=a=b").WantExit(0)
 
-		wantText(l, result.LastLine(), "clear: 1 allocation", "system jobs ignored")
+		lab.WantText(l, result.LastLine(), "clear: 1 allocation", "system jobs ignored")
 		wantUntouched(l, system)
 		if live := node.LiveAllocs(); len(live) != 1 || node.Eligible() {
 			t.Errorf("want an ineligible node with the system job alone, got %d allocations", len(live))
@@ -89,7 +89,7 @@ func TestStatusShowsWhatIsLeftAndChangesNothing(t *testing.T) {
 			return status
 		}
 
-		wantText(l, node.Drainhold("status").WantExit(0).Stdout, node.Name, "in service with 1 allocation", "crunch.group "+batch.ID[:8])
+		lab.WantText(l, node.Drainhold("status").WantExit(0).Stdout, node.Name, "in service with 1 allocation", "crunch.group "+batch.ID[:8])
 		if s := status(); !s.Node.Eligible || s.Node.ID != node.ID || len(s.Rows) != 1 || s.Rows[0].Confirmations[drain.Stopped] != drain.Left {
 			t.Errorf("before the drain: %+v", s)
 		}
@@ -99,7 +99,7 @@ func TestStatusShowsWhatIsLeftAndChangesNothing(t *testing.T) {
 
 		running := node.StartDrainhold("drain")
 		running.WaitLine("a batch job is still running")
-		wantText(l, node.Drainhold("status").WantExit(0).Stdout, "draining (workloads), 1 allocation(s) left", "batch")
+		lab.WantText(l, node.Drainhold("status").WantExit(0).Stdout, "draining (workloads), 1 allocation(s) left", "batch")
 		if s := status(); s.Drain == nil || !s.Node.Draining || s.Rows[0].TimeLeft == nil {
 			t.Errorf("during the drain: %+v", s)
 		}
@@ -107,7 +107,7 @@ func TestStatusShowsWhatIsLeftAndChangesNothing(t *testing.T) {
 
 		stopJob(l, endlessBatch)
 		running.Wait().WantExit(0)
-		wantText(l, node.Drainhold("status").WantExit(0).Stdout, "out of service, with nothing left", "last drain: clear")
+		lab.WantText(l, node.Drainhold("status").WantExit(0).Stdout, "out of service, with nothing left", "last drain: clear")
 	})
 }
 
@@ -133,8 +133,8 @@ func TestRunningOutOfTimeIsForetoldAndListsWhatIsLeft(t *testing.T) {
 		result := node.Drainhold("drain", "-deadline", "1s", "-timeout", "5s").WantExit(1)
 
 		name := "slow.group " + alloc.ID[:8]
-		wantText(l, result.Stdout, "the time budget does not fit", "the slowest is "+name+", with 31s", "raise -timeout", "\nleft (nomad): "+name)
-		wantText(l, result.LastLine(), "not clear: out of time")
+		lab.WantText(l, result.Stdout, "the time budget does not fit", "the slowest is "+name+", with 31s", "raise -timeout", "\nleft (nomad): "+name)
+		lab.WantText(l, result.LastLine(), "not clear: out of time")
 		if len(node.LiveAllocs()) != 1 || node.Eligible() {
 			t.Error("want the task still running on an ineligible node")
 		}

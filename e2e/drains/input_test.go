@@ -18,7 +18,7 @@ func wantRefused(l *lab.Lab, node *lab.Client, args []string, texts ...string) {
 	if result.ExitCode != 2 || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 {
 		l.Errorf("%v: want exit 2 and one message, got exit %d:\n%s%s", args, result.ExitCode, result.Stdout, result.Stderr)
 	}
-	wantText(l, result.Stderr, texts...)
+	lab.WantText(l, result.Stderr, texts...)
 	if after := node.Standing(); after != before {
 		l.Errorf("%v changed the node from %s to %s", args, before, after)
 	}

@@ -19,8 +19,8 @@ func TestInterruptedDrainCarriesOnWithTheSameClock(t *testing.T) {
 		mark := node.Info().LastDrain.Meta["drainhold"]
 		first.WaitLine("a batch job is still running")
 		first.Signal(syscall.SIGINT)
-		wantText(l, first.Wait().WantExit(1).LastLine(), "not clear: interrupted", "ineligible and still draining", "`drainhold drain` carries on")
-		wantText(l, node.Drainhold("status").WantExit(0).Stdout, "a drain was interrupted")
+		lab.WantText(l, first.Wait().WantExit(1).LastLine(), "not clear: interrupted", "ineligible and still draining", "`drainhold drain` carries on")
+		lab.WantText(l, node.Drainhold("status").WantExit(0).Stdout, "a drain was interrupted")
 
 		second := node.StartDrainhold("drain", "-deadline", "10m")
 		second.WaitLine("carrying on")

@@ -2,7 +2,6 @@
 package drains
 
 import (
-	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -17,15 +16,6 @@ var oneNode = lab.Options{Clients: 1, NoDocker: true}
 var endlessBatch = lab.Job{Name: "crunch", Type: lab.Batch}
 
 func stopsIn(d time.Duration) []lab.Task { return []lab.Task{{StopTakes: d}} }
-
-func wantText(l *lab.Lab, got string, texts ...string) {
-	l.Helper()
-	for _, text := range texts {
-		if !strings.Contains(got, text) {
-			l.Errorf("want %q in:\n%s", text, got)
-		}
-	}
-}
 
 // timeOf is when the first of these events happened.
 func timeOf(l *lab.Lab, events lab.Events) time.Time {

@@ -25,8 +25,8 @@ func TestABadReloadKeepsTheSettingsInForce(t *testing.T) {
 
 		node.Configure("webhook {\n  ulr = \"\"\n}\n")
 		agent.Signal(syscall.SIGHUP)
-		wantText(l, agent.WaitLine("settings in force are kept"), node.ConfigFile+":2:", `Did you mean "url"?`)
-		wantText(l, node.Drainhold("status").WantExit(0).Stdout, "the configuration is broken")
+		lab.WantText(l, agent.WaitLine("settings in force are kept"), node.ConfigFile+":2:", `Did you mean "url"?`)
+		lab.WantText(l, node.Drainhold("status").WantExit(0).Stdout, "the configuration is broken")
 		before := posts.Load()
 		node.Drainhold("drain").WantExit(0)
 		node.WantVacated()

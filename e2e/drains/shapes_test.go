@@ -160,9 +160,9 @@ func TestEachHarmIsNamed(t *testing.T) {
 		for i, harm := range []string{
 			"task task was killed", "task task was killed", "the batch job was cut short", "it was stopped with no replacement placed: no eligible node",
 		} {
-			wantText(l, result.Stdout, "\nharm: "+allocs[i].JobID+".group "+allocs[i].ID[:8]+": "+harm)
+			lab.WantText(l, result.Stdout, "\nharm: "+allocs[i].JobID+".group "+allocs[i].ID[:8]+": "+harm)
 		}
-		wantText(l, result.LastLine(), "clear: 4 allocations", "4 harms")
+		lab.WantText(l, result.LastLine(), "clear: 4 allocations", "4 harms")
 		events := l.Events()
 		if len(events.Kind(lab.Signalled)) != 4 || len(events.Kind(lab.Exited)) != 2 || len(events.Kind(lab.Started)) != 4 {
 			t.Errorf("want four tasks signalled, two killed and none replaced: %v", events)

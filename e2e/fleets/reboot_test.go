@@ -53,7 +53,7 @@ func (a *audience) look(l *lab.Lab) {
 
 func TestThreeNodesRebootOneAtATimeWithoutAnOutage(t *testing.T) {
 	lab.Run(t, lab.Options{Clients: lab.None, ACL: true, Timeout: 15 * time.Minute}, func(l *lab.Lab) {
-		guests, token := l.AddGuests(3, lab.GuestOptions{}), shippedToken(l)
+		guests, token := l.AddGuests(3, lab.GuestOptions{}), l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl")).SecretID
 		var boots []string
 		for _, g := range guests {
 			g.Env = []string{"NOMAD_TOKEN=" + token}
@@ -111,12 +111,12 @@ func TestARebootThatCannotBeSafeLeavesTheHostUpAndInService(t *testing.T) {
 			l.Errorf("the timer is %q", state)
 		}
 
-		wantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(0).Stdout, "no reboot is required")
+		lab.WantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(0).Stdout, "no reboot is required")
 		g.Sh("systemctl start drainhold-reboot.service")
 		g.Sh("touch /run/reboot-required")
 		configure(l, g, fmt.Sprintf("fleet {\n window {\n days = [%q]\n start = \"01:00\"\n end = \"02:00\"\n time_zone = \"Asia/Tokyo\"\n }\n}\n",
 			time.Now().AddDate(0, 0, 3).Weekday()))
-		wantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(1).Stderr, "outside the maintenance window", "01:00 JST")
+		lab.WantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(1).Stderr, "outside the maintenance window", "01:00 JST")
 		waiting := g.Start("drainhold", "reboot", "-wait-window", "-timeout", "2s")
 		waiting.WaitLine("outside the maintenance window")
 		wantHolders(l)
@@ -125,7 +125,7 @@ func TestARebootThatCannotBeSafeLeavesTheHostUpAndInService(t *testing.T) {
 		}
 
 		configure(l, g, "")
-		wantText(l, waiting.Wait().WantExit(1).Stderr, "not rebooting", "not clear")
+		lab.WantText(l, waiting.Wait().WantExit(1).Stderr, "not rebooting", "not clear")
 		wantUnharmed()
 
 		for _, victim := range []string{"kill -INT $(cat /run/command.pid)", "kill -KILL $(cat /run/command.pid)", "systemctl kill --signal=KILL drainhold.service"} {
@@ -162,7 +162,7 @@ func TestANodeThatDoesNotReturnStopsTheRollButNoPoweroff(t *testing.T) {
 		broken.Start("drainhold", "reboot")
 		broken.WaitRebooted(boot)
 		broken.WaitArmed()
-		wantText(l, next.Exec("drainhold", "reboot", "-slot-wait", "3s").WantExit(1).Stderr, "no fleet slot", broken.Name)
+		lab.WantText(l, next.Exec("drainhold", "reboot", "-slot-wait", "3s").WantExit(1).Stderr, "no fleet slot", broken.Name)
 		wantHolders(l, broken.ID)
 		if broken.Eligible() || !next.Eligible() {
 			l.Fatalf("eligible: the broken node %v, the next one %v", broken.Eligible(), next.Eligible())

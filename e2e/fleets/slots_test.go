@@ -8,7 +8,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -52,15 +51,6 @@ func awaitFree(l *lab.Lab) {
 	l.Eventually("the slot to be free", func() bool { return len(holders(l)) == 0 })
 }
 
-func wantText(l *lab.Lab, got string, wants ...string) {
-	l.Helper()
-	for _, want := range wants {
-		if !strings.Contains(got, want) {
-			l.Errorf("want %q in:\n%s", want, got)
-		}
-	}
-}
-
 func metrics(l *lab.Lab, client *lab.Client) string {
 	response, err := http.Get("http://" + client.HTTPAddr + "/metrics")
 	l.Must(err)
@@ -70,15 +60,9 @@ func metrics(l *lab.Lab, client *lab.Client) string {
 	return string(page)
 }
 
-func shippedToken(l *lab.Lab) string {
-	policy, err := os.ReadFile(l.Checkout("packaging", "acl", "nomad-drainhold.hcl"))
-	l.Must(err)
-	return l.NewToken(string(policy)).SecretID
-}
-
 func TestASecondDrainWaitsUntilTheFirstNodeIsBackInService(t *testing.T) {
 	lab.Run(t, lab.Options{NoDocker: true, ACL: true}, func(l *lab.Lab) {
-		first, second, token := l.Clients[0], l.Clients[1], shippedToken(l)
+		first, second, token := l.Clients[0], l.Clients[1], l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl")).SecretID
 		first.Setenv("NOMAD_TOKEN", token)
 		second.Setenv("NOMAD_TOKEN", token)
 		first.Place(lab.Job{Name: "web"})
@@ -88,8 +72,8 @@ func TestASecondDrainWaitsUntilTheFirstNodeIsBackInService(t *testing.T) {
 		wantHolders(l, first.ID)
 		slots := second.Drainhold("fleet", "status").WantExit(0).Stdout
 		l.Logf("\n%s", slots)
-		wantText(l, slots, first.Name, first.ID[:8], "drain")
-		wantText(l, second.Drainhold("drain", "-fleet", "-timeout", "4s").WantExit(1).Stderr, "no fleet slot within 2s", first.Name)
+		lab.WantText(l, slots, first.Name, first.ID[:8], "drain")
+		lab.WantText(l, second.Drainhold("drain", "-fleet", "-timeout", "4s").WantExit(1).Stderr, "no fleet slot within 2s", first.Name)
 
 		waiting := second.StartDrainhold("drain", "-fleet", "-deadline", "30s")
 		waiting.WaitLine("waiting for a fleet slot")
@@ -99,13 +83,13 @@ func TestASecondDrainWaitsUntilTheFirstNodeIsBackInService(t *testing.T) {
 			l.Fatalf("while waiting, the status has %+v and the node's eligibility is %v", status.Fleet, second.Eligible())
 		}
 
-		wantText(l, second.Drainhold("status").WantExit(0).Stdout, "fleet slot: waiting in group default for ")
-		wantText(l, metrics(l, second), "drainhold_fleet_slot_waiting 1\n", "drainhold_fleet_slot_held 0\n")
+		lab.WantText(l, second.Drainhold("status").WantExit(0).Stdout, "fleet slot: waiting in group default for ")
+		lab.WantText(l, metrics(l, second), "drainhold_fleet_slot_waiting 1\n", "drainhold_fleet_slot_held 0\n")
 
 		first.Drainhold("resume").WantExit(0)
 		waiting.Wait().WantExit(0)
-		wantText(l, second.Drainhold("status").WantExit(0).Stdout, "fleet slot: held in group default since ")
-		wantText(l, metrics(l, second), "drainhold_fleet_slot_waiting 0\n", "drainhold_fleet_slot_held 1\n")
+		lab.WantText(l, second.Drainhold("status").WantExit(0).Stdout, "fleet slot: held in group default since ")
+		lab.WantText(l, metrics(l, second), "drainhold_fleet_slot_waiting 0\n", "drainhold_fleet_slot_held 1\n")
 		wantHolders(l, second.ID)
 		second.WantVacated()
 
@@ -115,12 +99,12 @@ func TestASecondDrainWaitsUntilTheFirstNodeIsBackInService(t *testing.T) {
 		awaitFree(l)
 
 		first.Drainhold("drain", "-fleet", "-force").WantExit(0)
-		wantText(l, second.Drainhold("fleet", "release", "nobody").WantExit(2).Stderr, "no node")
+		lab.WantText(l, second.Drainhold("fleet", "release", "nobody").WantExit(2).Stderr, "no node")
 		second.Drainhold("fleet", "release", first.Name).WantExit(0)
 		wantHolders(l)
 
 		first.Setenv("NOMAD_TOKEN", l.NewToken("agent { policy = \"read\" }\nnode { policy = \"write\" }").SecretID)
-		wantText(l, first.Drainhold("drain", "-fleet").WantExit(2).Stderr, "drainhold/fleet/default")
+		lab.WantText(l, first.Drainhold("drain", "-fleet").WantExit(2).Stderr, "drainhold/fleet/default")
 		wantHolders(l)
 	})
 }
@@ -168,7 +152,7 @@ func TestANomadWithoutVariablesGetsAClearRefusal(t *testing.T) {
 	lab.Run(t, lab.Options{NoDocker: true, Clients: 1, Nomad: "1.3.14"}, func(l *lab.Lab) {
 		node := l.Clients[0]
 		for _, args := range [][]string{{"drain", "-fleet"}, {"fleet", "status"}} {
-			wantText(l, node.Drainhold(args...).WantExit(2).Stderr, "need Nomad 1.4", "1.3.14")
+			lab.WantText(l, node.Drainhold(args...).WantExit(2).Stderr, "need Nomad 1.4", "1.3.14")
 		}
 		if !node.Eligible() {
 			l.Errorf("the node was drained")

@@ -26,7 +26,7 @@ func TestDoctorJudgesTheTokenWithoutWriting(t *testing.T) {
 		node := l.Clients[0]
 		h, proxy := onClient(l, node), node.Proxy()
 		node.Place(lab.Job{Name: "web"}, lab.Job{Name: "api", Namespace: "team-a"})
-		whole := shippedPolicy(l)
+		whole := l.ShippedPolicy("nomad-drainhold.hcl")
 		use := func(policy string) *nomad.ACLToken {
 			token := l.NewToken(policy)
 			node.Setenv("NOMAD_TOKEN", token.SecretID)

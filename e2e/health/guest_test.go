@@ -1,7 +1,6 @@
 package health
 
 import (
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -12,13 +11,6 @@ import (
 // optional is all that doctor finds with the shipped policy.
 const optional = "info capability_optional submit-job"
 
-func shippedPolicy(l *lab.Lab) string {
-	l.Helper()
-	policy, err := os.ReadFile(l.Checkout("packaging/acl/nomad-drainhold.hcl"))
-	l.Must(err)
-	return string(policy)
-}
-
 // scrapeIn needs only bash, since the guest has no HTTP client.
 func scrapeIn(g *lab.Guest, path string) string {
 	return g.Exec("bash", "-c", `exec 3<>/dev/tcp/127.0.0.1/4656; printf 'GET %s HTTP/1.0\r\n\r\n' "$0" >&3; cat <&3`, path).Stdout
@@ -26,7 +18,7 @@ func scrapeIn(g *lab.Guest, path string) string {
 
 func TestArmedOutlastsARebootButNotTheTokensRevocation(t *testing.T) {
 	lab.Run(t, lab.Options{Clients: lab.None, ACL: true}, func(l *lab.Lab) {
-		token := l.NewToken(shippedPolicy(l))
+		token := l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl"))
 		g := l.AddGuest(lab.GuestOptions{Files: map[string]string{"/etc/drainhold/drainhold.env": "NOMAD_TOKEN=" + token.SecretID + "\n"}})
 		g.InstallDrainhold()
 		h := inGuest(l, g)

@@ -11,7 +11,7 @@ func TestStayingArmedCostsNomadAtMostSixRequestsAMinute(t *testing.T) {
 	for _, period := range lab.Matrix(nil, 2*time.Minute) {
 		lab.Run(t, lab.Options{Clients: 1, ACL: true}, func(l *lab.Lab) {
 			node := l.Clients[0]
-			node.Setenv("NOMAD_TOKEN", l.NewToken(shippedPolicy(l)).SecretID)
+			node.Setenv("NOMAD_TOKEN", l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl")).SecretID)
 			// Publishing would change the node, and so wake the blocking queries.
 			node.Configure("node_meta = false")
 			proxy := node.Proxy()

@@ -39,15 +39,15 @@ func TestDist(t *testing.T) {
 			wantStatic(t, filepath.Join(dist, arch, "usr/bin/drainhold"), arch)
 			wantStatic(t, filepath.Join(dist, arch, "usr/lib/drainhold/drainhold-haproxy"), arch)
 			rpmArch := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[arch]
-			wantText(t, sh(t, dist, `rpm --query --package "drainhold-1.2.0~rc1-1.$1.rpm"`, rpmArch), "drainhold-1.2.0~rc1-1."+rpmArch)
+			lab.WantText(t, sh(t, dist, `rpm --query --package "drainhold-1.2.0~rc1-1.$1.rpm"`, rpmArch), "drainhold-1.2.0~rc1-1."+rpmArch)
 		}
 	})
 	t.Run("the tarball works", func(t *testing.T) {
 		got := sh(t, dist, `tar -xzvf "$1.tar.gz"; "$1/drainhold" version`, "drainhold_1.2.0~rc1_linux_"+runtime.GOARCH)
-		wantText(t, got, "drainhold 1.2.0~rc1 ", "/systemd/drainhold-hold.service", "/acl/nomad-drainhold.hcl", "/man/drainhold.1.gz", "/LICENSE")
+		lab.WantText(t, got, "drainhold 1.2.0~rc1 ", "/systemd/drainhold-hold.service", "/acl/nomad-drainhold.hcl", "/man/drainhold.1.gz", "/LICENSE")
 	})
 	t.Run("licences of linked modules are there", func(t *testing.T) {
-		wantText(t, sh(t, root, "gzip -dc usr/share/doc/drainhold/THIRD-PARTY-LICENSES.gz | grep '^==== '"),
+		lab.WantText(t, sh(t, root, "gzip -dc usr/share/doc/drainhold/THIRD-PARTY-LICENSES.gz | grep '^==== '"),
 			"github.com/hashicorp/nomad/api@", "google.golang.org/grpc@")
 	})
 	t.Run("lintian", func(t *testing.T) {
@@ -56,7 +56,7 @@ func TestDist(t *testing.T) {
 	})
 	t.Run("rpmlint", func(t *testing.T) {
 		need(t, "rpmlint")
-		wantText(t, sh(t, checkout, `rpmlint --config packaging/rpmlint.toml "$1"/*.rpm`, dist), " 0 errors")
+		lab.WantText(t, sh(t, checkout, `rpmlint --config packaging/rpmlint.toml "$1"/*.rpm`, dist), " 0 errors")
 	})
 	t.Run("man pages", func(t *testing.T) { testManPages(t, root) })
 	for _, shell := range []string{"bash", "zsh", "fish"} {
@@ -102,12 +102,12 @@ func testManPages(t *testing.T, root string) {
 		t.Fatalf("the help lists %q", commands)
 	}
 	for _, command := range commands {
-		wantText(t, page, "\n   drainhold "+command)
-		wantText(t, page, captures(`(?m)^ ( -[a-z].*)$`, sh(t, root, "usr/bin/drainhold $1 -help", command))...)
+		lab.WantText(t, page, "\n   drainhold "+command)
+		lab.WantText(t, page, captures(`(?m)^ ( -[a-z].*)$`, sh(t, root, "usr/bin/drainhold $1 -help", command))...)
 	}
 
 	settings := captures(`(?m)^ *# *(\w+ = .*)$`, sh(t, root, "cat etc/drainhold/drainhold.hcl"))
-	wantText(t, read("5", "drainhold.hcl"), append(settings, `timeout = "5m"`, "The shutdown block")...)
+	lab.WantText(t, read("5", "drainhold.hcl"), append(settings, `timeout = "5m"`, "The shutdown block")...)
 }
 
 // completions pairs what is typed before a Tab with the line that results.

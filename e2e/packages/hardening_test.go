@@ -38,17 +38,17 @@ func TestHardenedUnitsDoTheirJobWithTheShippedPolicies(t *testing.T) {
 		worker := guest.Place(lab.Job{Name: "worker", Driver: lab.RawExec, Edit: leaveAnOrphan})[0]
 		guest.WriteFile("/srv/targets/"+web.ID+".json", "")
 
-		wantText(l, guest.InstallDrainhold().Stdout, "ACLs are on and no token is set", "/etc/drainhold/drainhold.env")
+		lab.WantText(l, guest.InstallDrainhold().Stdout, "ACLs are on and no token is set", "/etc/drainhold/drainhold.env")
 
 		guest.WriteFile("/etc/drainhold/drainhold.env", strings.Join(append(guest.Env,
-			"NOMAD_TOKEN="+l.NewToken(policy(l, "nomad-drainhold.hcl")).SecretID,
-			"CONSUL_HTTP_TOKEN="+l.NewConsulToken(policy(l, "consul-drainhold.hcl")).SecretID), "\n"))
+			"NOMAD_TOKEN="+l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl")).SecretID,
+			"CONSUL_HTTP_TOKEN="+l.NewConsulToken(l.ShippedPolicy("consul-drainhold.hcl")).SecretID), "\n"))
 		// Out of its task's cgroup, the orphan outlives Nomad's own clean-up.
 		guest.Sh(`mkdir /sys/fs/cgroup/strays; pgrep --exact sleep >/sys/fs/cgroup/strays/cgroup.procs
 			chown daemon /opt/nomad/data /opt/nomad/data/alloc; chmod 700 /opt/nomad/data
 			systemctl restart drainhold.service`)
 		guest.WaitArmed()
-		wantText(l, guest.Sh("setpriv --reuid nobody --regid drainhold --clear-groups drainhold status"), worker.ID[:8])
+		lab.WantText(l, guest.Sh("setpriv --reuid nobody --regid drainhold --clear-groups drainhold status"), worker.ID[:8])
 
 		// Only its environment gives the orphan away, so it is reported and not killed.
 		drain := guest.Start("drainhold", "drain", "-deadline", "5m", "-resume-after-boot")
@@ -65,7 +65,7 @@ func TestHardenedUnitsDoTheirJobWithTheShippedPolicies(t *testing.T) {
 		guest.Reboot()
 		guest.WaitArmed()
 		l.Eventually("the node's return", guest.Eligible)
-		wantText(l, guest.Sh("ls /run/checked; systemctl is-failed drainhold-boot.service"), "/run/checked", "failed")
+		lab.WantText(l, guest.Sh("ls /run/checked; systemctl is-failed drainhold-boot.service"), "/run/checked", "failed")
 		if journal := guest.Journal(); strings.Contains(journal, "ordering cycle") {
 			l.Errorf("systemd found a cycle:\n%s", journal)
 		}

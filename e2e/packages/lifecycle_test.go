@@ -112,7 +112,7 @@ func (h host) upgradeKeepsEverything() {
 
 	h.step(h.upgrade + " " + h.newer)
 	h.WaitArmed()
-	wantText(h.l, h.Sh("drainhold status -json"), `"`+newerVersion+`"`)
+	lab.WantText(h.l, h.Sh("drainhold status -json"), `"`+newerVersion+`"`)
 	h.want(guards, strings.Join(before, " "))
 	h.want("tail --quiet --lines 1 /etc/drainhold/drainhold.hcl /etc/drainhold/drainhold.env; ls /var/lib/drainhold/kept",
 		`log_level = "debug" EDITED=1 /var/lib/drainhold/kept`)

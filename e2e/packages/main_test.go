@@ -32,17 +32,3 @@ func sh(t *testing.T, dir, script string, args ...string) string {
 	}
 	return strings.TrimSpace(string(output))
 }
-
-type reporter interface {
-	Helper()
-	Errorf(format string, args ...any)
-}
-
-func wantText(t reporter, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is not in:\n%s", part, text)
-		}
-	}
-}

@@ -1,7 +1,6 @@
 package packages
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -10,20 +9,13 @@ import (
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 )
 
-func policy(l *lab.Lab, name string) string {
-	l.Helper()
-	text, err := os.ReadFile(l.Checkout("packaging/acl", name))
-	l.Must(err)
-	return string(text)
-}
-
 func TestShippedPoliciesAllowADrain(t *testing.T) {
 	for _, version := range lab.Matrix([]string{"1.3.14"}, "1.6.3", "1.9.7", "1.11.3") {
 		t.Run(version, func(t *testing.T) {
 			lab.Run(t, lab.Options{Nomad: version, Clients: 1, ACL: true, NoDocker: true}, func(l *lab.Lab) {
 				node := l.Clients[0]
 				node.Place(lab.Job{Name: "logs", Namespace: "other", Type: lab.System})
-				base := l.NewToken(policy(l, "nomad-drainhold.hcl"))
+				base := l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl"))
 				node.Setenv("NOMAD_TOKEN", base.SecretID)
 				node.Drainhold("drain", "-deadline", "1m").WantExit(0)
 				node.WantVacated()
@@ -33,7 +25,7 @@ func TestShippedPoliciesAllowADrain(t *testing.T) {
 				if _, _, err := l.Nomad.Jobs().Register(job, as); err == nil || !strings.Contains(err.Error(), "Permission denied") {
 					l.Errorf("submitting a job with the base policy gave %v", err)
 				}
-				optIn := l.NewToken(policy(l, "nomad-drainhold-submit-job.hcl"))
+				optIn := l.NewToken(l.ShippedPolicy("nomad-drainhold-submit-job.hcl"))
 				both, _, err := l.Nomad.ACLTokens().Create(&nomad.ACLToken{Type: "client", Policies: append(base.Policies, optIn.Policies...)}, nil)
 				l.Must(err)
 				as.AuthToken = both.SecretID

@@ -56,7 +56,7 @@ func TestGoInstallGivesAWorkingProgram(t *testing.T) {
 		git clone --quiet "file://$PWD/origin" clone`, absoluteCheckout(t))
 	wantWorking := func(t *testing.T, bin string) {
 		t.Helper()
-		wantText(t, sh(t, dir, `"$1/drainhold" version; "$1/drainhold" config validate clone/packaging/etc/drainhold.hcl`, bin), "drainhold 0.3.0 ")
+		lab.WantText(t, sh(t, dir, `"$1/drainhold" version; "$1/drainhold" config validate clone/packaging/etc/drainhold.hcl`, bin), "drainhold 0.3.0 ")
 	}
 
 	t.Run("from a clone", func(t *testing.T) {

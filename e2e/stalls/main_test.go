@@ -2,7 +2,6 @@
 package stalls
 
 import (
-	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -28,15 +27,6 @@ const (
 	drainRequests = "PUT /v1/node/.*/drain"
 	cureRequests  = "PUT .*/(stop|evaluate)$"
 )
-
-func wantText(l *lab.Lab, got string, texts ...string) {
-	l.Helper()
-	for _, text := range texts {
-		if !strings.Contains(got, text) {
-			l.Errorf("want %q in:\n%s", text, got)
-		}
-	}
-}
 
 func wantUntouched(l *lab.Lab, allocs ...*nomad.Allocation) {
 	l.Helper()

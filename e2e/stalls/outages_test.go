@@ -49,7 +49,7 @@ func TestFrozenClientEndsTheDrainOnTime(t *testing.T) {
 
 		wantUnknownOnTime(l, running.Wait(), 10*time.Second, "nomad")
 		// With the client frozen from the start, nothing can begin.
-		wantText(l, node.Drainhold("drain", "-timeout", "1s").WantExit(2).Stderr, "did not answer in time")
+		lab.WantText(l, node.Drainhold("drain", "-timeout", "1s").WantExit(2).Stderr, "did not answer in time")
 		node.Thaw()
 		wantClear(l, node, node.StartDrainhold("drain", "-json"))
 	})
@@ -107,7 +107,7 @@ func TestHostDecidesAboutLostAllocations(t *testing.T) {
 
 		status := node.Drainhold("status").WantExit(0).Stdout
 		for _, alloc := range allocs {
-			wantText(l, status, alloc.ID[:8]+": disagreement: the servers say lost, but")
+			lab.WantText(l, status, alloc.ID[:8]+": disagreement: the servers say lost, but")
 		}
 		if signals := l.Events().Kind(lab.Signalled); len(signals) > 0 {
 			t.Errorf("status signalled %v", signals)

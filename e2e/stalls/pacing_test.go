@@ -68,8 +68,8 @@ func TestLackOfRoomIsNamedAndCapacityWaitBoundsIt(t *testing.T) {
 		node.Place(lab.Job{Name: "web", Count: 3, Edit: hungry(2_000)})
 
 		running := node.StartDrainhold("drain")
-		wantText(l, running.WaitLine("stall: "), "web.group", "no other node has room", "memory is exhausted on 1 node")
-		wantText(l, node.Drainhold("status").WantExit(0).Stdout, "memory is exhausted")
+		lab.WantText(l, running.WaitLine("stall: "), "web.group", "no other node has room", "memory is exhausted on 1 node")
+		lab.WantText(l, node.Drainhold("status").WantExit(0).Stdout, "memory is exhausted")
 		l.Consistently(pastStall, "two instances to stay", func() bool { return len(l.Events().Kind(lab.Signalled)) == 1 })
 		running.Kill()
 

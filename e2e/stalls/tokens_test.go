@@ -29,8 +29,8 @@ func TestAllocationThatTheTokenCannotReadIsNeverClearAndNotTouched(t *testing.T)
 
 				result := node.Drainhold("drain", "-timeout", "10s").WantExit(1)
 
-				wantText(l, result.Stdout, hidden.ID[:8], `lacks read-job in some namespaces; grant it in namespace "*"`)
-				wantText(l, result.LastLine(), "not clear")
+				lab.WantText(l, result.Stdout, hidden.ID[:8], `lacks read-job in some namespaces; grant it in namespace "*"`)
+				lab.WantText(l, result.LastLine(), "not clear")
 				wantUntouched(l, hidden)
 			})
 		})

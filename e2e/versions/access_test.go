@@ -18,7 +18,7 @@ import (
 )
 
 func tokenThroughRole(l *lab.Lab) *nomad.ACLToken {
-	_, err := l.Nomad.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: "drainhold", Rules: shippedPolicy(l)}, nil)
+	_, err := l.Nomad.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: "drainhold", Rules: l.ShippedPolicy("nomad-drainhold.hcl")}, nil)
 	l.Must(err)
 	role, _, err := l.Nomad.ACLRoles().Create(&nomad.ACLRole{Name: "drainers", Policies: []*nomad.ACLRolePolicyLink{{Name: "drainhold"}}}, nil)
 	l.Must(err)
@@ -32,7 +32,7 @@ func TestTheAgentReadsARotatedTokenAndCertificateUnderMutualTLS(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			lab.Run(t, lab.Options{Nomad: version, ACL: true, TLS: true, NoDocker: true}, func(l *lab.Lab) {
 				node := l.Clients[0]
-				first := l.NewToken(shippedPolicy(l))
+				first := l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl"))
 				cert := l.IssueCert("drainhold", "cli.global.nomad")
 				node.Setenv("NOMAD_TOKEN", "")
 				node.Setenv("NOMAD_CLIENT_CERT", cert.Cert)

@@ -17,7 +17,7 @@ func TestCoreScenariosWithTheShippedPolicy(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			lab.Run(t, lab.Options{Nomad: version, ACL: true}, func(l *lab.Lab) {
 				node := l.Clients[0]
-				node.Setenv("NOMAD_TOKEN", l.NewToken(shippedPolicy(l)).SecretID)
+				node.Setenv("NOMAD_TOKEN", l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl")).SecretID)
 				agent := node.StartDrainhold("agent")
 				agent.WaitLine("is in service")
 
@@ -92,7 +92,7 @@ func hiddenNamespace(l *lab.Lab, node *lab.Client) {
 	hidden := node.Place(
 		lab.Job{Name: "vault-a", Namespace: "secret", Type: lab.Batch},
 		lab.Job{Name: "vault-b", Namespace: "secret", Type: lab.Batch, Driver: lab.RawExec})
-	token := l.NewToken(shippedPolicy(l) + `namespace "secret" { policy = "deny" }`)
+	token := l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl") + `namespace "secret" { policy = "deny" }`)
 	node.Setenv("NOMAD_TOKEN", token.SecretID)
 	// Long enough for a cleanup, which must not come, and short of the deadline.
 	result := node.Drainhold("drain", "-json", "-deadline", "1h", "-timeout", "12s").WantExit(1)

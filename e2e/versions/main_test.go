@@ -3,7 +3,6 @@
 package versions
 
 import (
-	"os"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -13,13 +12,6 @@ import (
 )
 
 const stateKey = "unique.drainhold.state"
-
-func shippedPolicy(l *lab.Lab) string {
-	l.Helper()
-	text, err := os.ReadFile(l.Checkout("packaging", "acl", "nomad-drainhold.hcl"))
-	l.Must(err)
-	return string(text)
-}
 
 func slow() []lab.Task { return []lab.Task{{StopTakes: 500 * time.Millisecond}} }
 

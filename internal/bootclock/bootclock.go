@@ -2,9 +2,11 @@
 package bootclock
 
 import (
+	"context"
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,3 +29,13 @@ var BootID = sync.OnceValue(func() string {
 	}
 	return strings.TrimSpace(string(id))
 })
+
+// Sleep fails if the context ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/drainhold/drainhold/internal/bootclock"
 )
 
 const (
@@ -120,10 +122,8 @@ func (g Group) change(ctx context.Context, store Store, edit func(Group, map[str
 		if swapped || err != nil {
 			return g, swapped, err
 		}
-		select {
-		case <-time.After(mathrand.N(longestJitter)):
-		case <-ctx.Done():
-			return g, false, ctx.Err()
+		if err := bootclock.Sleep(ctx, mathrand.N(longestJitter)); err != nil {
+			return g, false, err
 		}
 		if g, err = Read(ctx, store, g.name); err != nil {
 			return g, false, err

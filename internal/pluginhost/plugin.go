@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/pluginhost/wire"
 	witnessv1 "github.com/drainhold/drainhold/proto/drainhold/witness/v1"
 	"github.com/drainhold/drainhold/witness"
@@ -97,10 +98,8 @@ func (p *Plugin) supervise(ctx context.Context, current *attempt) {
 			reported = err.Error()
 			p.log.Warn("plugin is down, and will be started again", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if bootclock.Sleep(ctx, pause) != nil {
 			return
-		case <-time.After(pause):
 		}
 		pause = min(2*pause, longestPause)
 		current = p.begin()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/drainhold/drainhold/dockerstop"
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/witness"
 )
 
@@ -164,13 +165,13 @@ func (s *Sweep) stopAlloc(ctx context.Context, alloc drain.Alloc) {
 		}
 	}
 	if len(alloc.Tasks) > 0 {
-		pause(ctx, time.Until(delayEnds))
+		_ = bootclock.Sleep(ctx, time.Until(delayEnds))
 	}
 	for _, wave := range alloc.Waves() {
 		var stops sync.WaitGroup
 		for _, task := range wave {
 			stops.Go(func() {
-				pause(ctx, task.ShutdownDelay)
+				_ = bootclock.Sleep(ctx, task.ShutdownDelay)
 				if err := s.stopTask(ctx, alloc, task); err != nil {
 					s.warn(ref(alloc), "cannot stop task "+task.Name, err)
 				}
@@ -224,11 +225,4 @@ func (s *Sweep) stopContainer(ctx context.Context, id string, task drain.Task) (
 		}
 	}
 	return ending, cmp.Or(err, s.Intents.drop(id))
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -83,7 +83,8 @@ func label(ref drain.Ref) string {
 	return drain.ShortID(ref.ID) + " " + strings.TrimSuffix(ref.String(), " "+drain.ShortID(ref.ID))
 }
 
-func about(alloc *drain.Ref) string {
+// About starts a line with its allocation, if it has one.
+func About(alloc *drain.Ref) string {
 	if alloc == nil {
 		return ""
 	}

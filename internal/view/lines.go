@@ -19,7 +19,7 @@ func EventLines(event drain.Event) []string {
 	}
 	var lines []string
 	for _, harm := range event.Verdict.Harms {
-		lines = append(lines, text.Clean("harm: "+about(&harm.Alloc)+harm.Message))
+		lines = append(lines, text.Clean("harm: "+About(&harm.Alloc)+harm.Message))
 	}
 	for _, item := range event.Verdict.Outstanding {
 		lines = append(lines, outstandingLine(item))
@@ -33,11 +33,11 @@ func eventText(event drain.Event) string {
 	case drain.KindWarning, drain.KindHarm, drain.KindStall, drain.KindCure:
 		kind = string(event.Kind) + ": "
 	}
-	return kind + about(event.Alloc) + event.Message
+	return kind + About(event.Alloc) + event.Message
 }
 
 func outstandingLine(item drain.Outstanding) string {
-	return text.Clean(fmt.Sprintf("%s (%s): %s%s", item.State, item.Source, about(item.Alloc), item.What))
+	return text.Clean(fmt.Sprintf("%s (%s): %s%s", item.State, item.Source, About(item.Alloc), item.What))
 }
 
 // StatusLines gives a status as plain lines.

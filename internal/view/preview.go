@@ -44,7 +44,7 @@ func Preview(preview drain.Preview) string {
 		p.add("")
 	}
 	for _, warning := range preview.Warnings {
-		p.say("warning: ", about(warning.Alloc)+warning.Message)
+		p.say("warning: ", About(warning.Alloc)+warning.Message)
 	}
 	expected := "expected time: about " + span(preview.Expected)
 	if batch {

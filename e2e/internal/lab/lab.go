@@ -219,6 +219,16 @@ func (l *Lab) Must(err error) {
 	}
 }
 
+// WantText reports each part that a text lacks.
+func WantText(t T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("want %q in:\n%s", part, text)
+		}
+	}
+}
+
 // Path names a file in the lab's directory. Guests see the folders "bin" and "shared" too.
 func (l *Lab) Path(elem ...string) string {
 	return filepath.Join(l.box.Dir, filepath.Join(elem...))

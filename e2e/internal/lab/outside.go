@@ -144,6 +144,14 @@ func (l *Lab) Checkout(elem ...string) string {
 	return filepath.Join(root, filepath.Join(elem...))
 }
 
+// ShippedPolicy returns the text of an ACL policy in the packages.
+func (l *Lab) ShippedPolicy(name string) string {
+	l.Helper()
+	text, err := os.ReadFile(l.Checkout("packaging", "acl", name))
+	l.Must(err)
+	return string(text)
+}
+
 // Outside runs a command such as `make packages` at the top of the repository, on the host and
 // with its network, and returns its stdout. Each command runs once for all scenarios of a package.
 func (l *Lab) Outside(argv ...string) string {
