@@ -10,7 +10,7 @@ GOLANGCI := $(GOLANGCI_DIR)/bin/golangci-lint
 # go test, with a short report that shows every skip.
 GOTEST := $(GO) run ./e2e/setup/gotest
 
-.PHONY: build test test-all test-unit test-lab setup lint demo bench
+.PHONY: build test test-all test-unit test-simulator test-lab setup lint demo bench
 
 # Without gRPC's debug pages the linker can drop unused methods, a fifth of the binary.
 build:
@@ -18,9 +18,9 @@ build:
 
 # A failed unit test does not hide the lab's results.
 test: setup
-	@$(MAKE) --no-print-directory --keep-going --jobs=1 test-unit test-lab
+	@$(MAKE) --no-print-directory --keep-going --jobs=1 TAGS="$(TAGS)" test-unit test-simulator test-lab
 
-test-all: export DRAINHOLD_LAB_ALL := 1
+test-all: TAGS := -tags slow
 test-all: test
 
 test-unit:
@@ -28,15 +28,19 @@ test-unit:
 		race=; echo "SKIP the race detector: it needs a C compiler"; fi; \
 	$(GOTEST) $$race -timeout 30m $$($(GO) list ./... | grep -v '/e2e\(/\|$$\)')
 
+# Under the race detector the simulator runs only an eighth of its seeds.
+test-simulator:
+	@$(GOTEST) -each $(TAGS) -count 1 -timeout 1h -run 'SafetyRules$$' ./drain
+
 test-lab:
-	@$(GOTEST) -each -count 1 -p 2 -parallel $(PARALLEL) -timeout 2h ./e2e/...
+	@$(GOTEST) -each $(TAGS) -count 1 -p 2 -parallel $(PARALLEL) -timeout 2h ./e2e/...
 
 setup:
-	@$(GO) run ./e2e/setup
+	@$(GO) run $(TAGS) ./e2e/setup
 
 lint: $(GOLANGCI)
 	$(GOLANGCI) run --allow-parallel-runners ./...
-	$(GO) vet ./...
+	$(GO) vet -tags slow ./...
 
 $(GOLANGCI):
 	if command -v micromamba >/dev/null; then \

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -206,12 +205,13 @@ func (w *world) drainToVerdict(request drain.Request) {
 	}
 }
 
+// seedScale is raised under `make test-all`.
+var seedScale uint64 = 1
+
 // seeds scales a number of runs. The race detector slows the rules tenfold, and
 // they have no goroutine for it to watch.
 func seeds(usual uint64) uint64 {
-	if os.Getenv("DRAINHOLD_LAB_ALL") == "1" {
-		usual *= 50
-	}
+	usual *= seedScale
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return max(usual/8, 1)
 	}
@@ -233,11 +233,13 @@ func TestSimulatedDrainsKeepTheSafetyRules(t *testing.T) {
 		t.Log("\n" + strings.Join(mustHold(t, *onlySeed, func(w *world) { w.recording = true }).lines, "\n"))
 		return
 	}
-	const shards = 4
+	const shards = 2
+	each := seeds(2000) / shards
 	for shard := range uint64(shards) {
-		t.Run(fmt.Sprint("shard ", shard), func(t *testing.T) {
+		first, last := shard*each+1, (shard+1)*each
+		t.Run(fmt.Sprintf("seeds %d to %d", first, last), func(t *testing.T) {
 			t.Parallel()
-			for seed := shard + 1; seed <= seeds(2000); seed += shards {
+			for seed := first; seed <= last; seed++ {
 				mustHold(t, seed, func(*world) {})
 			}
 		})

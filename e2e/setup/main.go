@@ -62,6 +62,6 @@ func buildGuest(ctx context.Context) error {
 	if os.Geteuid() != 0 {
 		return fmt.Errorf("user %d is not root, so there is no Docker and no systemd guest", os.Geteuid())
 	}
-	_, err := provision.GuestRoot(ctx)
+	_, err := provision.GuestRoot(ctx, "")
 	return err
 }

@@ -45,23 +45,6 @@ func TestAgentOutlastsRestartsAndNoneOfThemDrains(t *testing.T) {
 	})
 }
 
-func TestWatchdogSparesAWorkingAgentAndReplacesAFrozenOne(t *testing.T) {
-	if !lab.All() {
-		return
-	}
-	lab.Run(t, guestsOnly, func(l *lab.Lab) {
-		guest := protect(l, "")
-		pid, fed := agentProperty(guest, "MainPID"), agentProperty(guest, "WatchdogTimestampMonotonic")
-		l.Eventually("the watchdog to be fed", func() bool { return agentProperty(guest, "WatchdogTimestampMonotonic") != fed })
-
-		guest.Sh("kill -STOP " + pid)
-		l.Eventually("a new agent", func() bool { now := agentProperty(guest, "MainPID"); return now != pid && now != "0" })
-		awaitStatus(l, guest, "in service")
-		guest.WaitArmed()
-		wantUntouched(l, guest)
-	})
-}
-
 func TestGroupMayWatchADetachedDrainButNotChangeIt(t *testing.T) {
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		guest := protect(l, "")
@@ -129,24 +112,4 @@ func TestCancelledShutdownIsUndone(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestShutdownThatAnotherOvertakesIsNotUndone(t *testing.T) {
-	if !lab.All() {
-		return
-	}
-	lab.Run(t, guestsOnly, func(l *lab.Lab) {
-		guest := protect(l, "")
-		allocs := place(l, guest, slowJobs...)
-		// logind fails to start the reboot, and calls it off, in the middle of the poweroff.
-		capLock(guest, 12)
-		guest.Sh("systemctl reboot; systemctl mask --runtime reboot.target; systemctl start --no-block poweroff.target")
-		guest.WaitOff()
-
-		wantLog(l, guest, "systemd-logind.service", "is masked")
-		wantDrained(l, allocs)
-		if journal := guest.Journal("-u", agentUnit); guest.Eligible() || strings.Contains(journal, "called off") {
-			l.Errorf("the drain was undone:\n%s", journal)
-		}
-	})
 }

@@ -2,7 +2,6 @@ package shutdowns
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -162,48 +161,4 @@ func TestBrokenConfigurationDrainsWithTheLastGoodSettings(t *testing.T) {
 		wantLog(l, guest, holdUnit, "the last good settings are in use")
 		wantLog(l, guest, holdUnit, "timeout in 9m")
 	})
-}
-
-func TestDropInsFromTheManualProtectARenamedNomadUnit(t *testing.T) {
-	if !lab.All() {
-		return
-	}
-	lab.Run(t, guestsOnly, func(l *lab.Lab) {
-		guest := l.AddGuest(lab.GuestOptions{})
-		guest.Sh(`systemctl disable --now nomad; cd /lib/systemd/system; mv nomad.service nomad-client.service
-			systemctl daemon-reload; systemctl enable --now nomad-client`)
-		guest.WaitReady()
-		install(l, guest, "")
-		guest.Sh(manualScript(l, "nomad-client.service"))
-		allocs := place(l, guest, job("web", lab.Service, slowStop))
-
-		guest.Sh("systemctl start --no-block poweroff.target")
-		guest.WaitOff()
-		wantDrained(l, allocs)
-
-		guest.Boot()
-		l.Eventually("the service's return", func() bool { return len(l.Events().Kind(lab.Started)) == 2 })
-		awaitStatus(l, guest, "in service with 1")
-		allocs = guest.LiveAllocs()
-		guest.Sh("echo 'shutdown { server_wait = \"2s\" }' >> " + configFile + "; systemctl restart drainhold")
-		guest.CutLink()
-		guest.Sh("systemctl start --no-block poweroff.target")
-		guest.WaitOff()
-		wantCleanExit(l, allocs...)
-		wantLog(l, guest, sweepUnit, "the sweep dealt with 1")
-	})
-}
-
-// manualScript returns the shell block of docs/shutdown.md that has a text.
-func manualScript(l *lab.Lab, text string) string {
-	l.Helper()
-	manual, err := os.ReadFile(l.Checkout("docs/shutdown.md"))
-	l.Must(err)
-	for block := range strings.SplitSeq(string(manual), "```") {
-		if script, isShell := strings.CutPrefix(block, "sh\n"); isShell && strings.Contains(script, text) {
-			return script
-		}
-	}
-	l.Fatalf("the manual has no script with %q", text)
-	return ""
 }

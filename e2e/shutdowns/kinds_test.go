@@ -58,9 +58,6 @@ func TestEachKindOfShutdownLetsSlowTasksExit(t *testing.T) {
 
 // Without the lock, systemd would signal every container of the slice as the shutdown begins.
 func TestDelayLockProtectsContainersInACustomSlice(t *testing.T) {
-	if !lab.All() {
-		return
-	}
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{
 			"/etc/docker/daemon.json": `{"exec-opts": ["native.cgroupdriver=systemd"], "cgroup-parent": "tasks.slice"}`,

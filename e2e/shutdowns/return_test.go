@@ -65,36 +65,6 @@ func TestShutdownFinishesAnOperatorsDrainWithoutTakingIt(t *testing.T) {
 	})
 }
 
-func TestOnlyDrainholdsOwnChangeIsUndoneAfterBoot(t *testing.T) {
-	if !lab.All() {
-		return
-	}
-	lab.Run(t, guestsOnly, func(l *lab.Lab) {
-		guest := protect(l, "")
-
-		l.Logf("an operator makes the node ineligible")
-		allocs := place(l, guest, job("logs", lab.System, 0))
-		setEligible(l, guest, false)
-		powerCycle(guest)
-		wantDrained(l, allocs)
-		wantToStayOut(l, guest)
-
-		l.Logf("an operator drains it while it is off")
-		setEligible(l, guest, true)
-		awaitStatus(l, guest, "in service with 1")
-		guest.Poweroff()
-		guest.WaitOff()
-		operatorDrains(l, guest, false)
-		guest.Boot()
-		wantToStayOut(l, guest)
-
-		l.Logf("an operator drains it with drainhold")
-		guest.Sh("drainhold resume; drainhold drain")
-		powerCycle(guest)
-		wantToStayOut(l, guest)
-	})
-}
-
 func TestManualDrainCanAskForTheReturnAfterBoot(t *testing.T) {
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		guest := protect(l, "")

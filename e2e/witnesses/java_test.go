@@ -1,3 +1,5 @@
+//go:build slow
+
 package witnesses
 
 import (
@@ -21,22 +23,17 @@ import (
 
 const sleeper = `class Sleeper { public static void main(String[] args) throws Exception { Thread.sleep(Long.MAX_VALUE); } }`
 
-// A JDK is too large to install for one test, so this runs only where there is one.
 func TestProcessWitnessFindsAJavaTask(t *testing.T) {
-	var runtimes []string
-	if javac, err := exec.LookPath("javac"); err == nil && lab.All() {
-		javac, _ = filepath.EvalSymlinks(javac)
-		runtimes = append(runtimes, filepath.Dir(filepath.Dir(javac)))
-	}
-	for _, home := range runtimes {
-		t.Run(filepath.Base(home), func(t *testing.T) {
-			lab.Run(t, lab.Options{Clients: 1, NoDocker: true}, func(l *lab.Lab) { findJavaTask(l, home) })
-		})
-	}
+	lab.Run(t, lab.Options{Clients: 1, NoDocker: true}, findJavaTask)
 }
 
-func findJavaTask(l *lab.Lab, home string) {
-	l.NeedRoot("the java driver")
+func findJavaTask(l *lab.Lab) {
+	l.NeedRoot("the java driver", "javac")
+	javac, err := exec.LookPath("javac")
+	l.Must(err)
+	javac, err = filepath.EvalSymlinks(javac)
+	l.Must(err)
+	home := filepath.Dir(filepath.Dir(javac))
 	client := l.Clients[0]
 	libraries := l.Exec("sh", "-c", `ldd "$0"/bin/java "$0"/lib/server/libjvm.so`, home).WantExit(0).Stdout
 	settings, _ := filepath.Glob("/etc/java-*")

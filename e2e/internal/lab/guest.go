@@ -16,6 +16,8 @@ import (
 
 // GuestOptions shape a guest.
 type GuestOptions struct {
+	// Debian is the release, such as provision.Debian13, for a scenario that needs a certain one.
+	Debian string
 	// ClientHCL is one more configuration file for the guest's Nomad, after Options.ClientHCL.
 	ClientHCL string
 	// Files are written, by absolute path, before the first boot.
@@ -53,7 +55,7 @@ func (l *Lab) AddGuests(count int, opts GuestOptions) []*Guest {
 	l.Helper()
 	l.NeedRoot("a systemd guest", "systemd-nspawn", "journalctl", "mmdebstrap", "nsenter", "ip")
 	var image string
-	if err := l.outside.Call("outside.GuestRoot", struct{}{}, &image); err != nil {
+	if err := l.outside.Call("outside.GuestRoot", opts.Debian, &image); err != nil {
 		l.Skipf("needs the guest's root file system: %v", err)
 	}
 	var guests []*Guest

@@ -70,8 +70,8 @@ func (o *outside) Consul(_ struct{}, program *provision.Program) (err error) {
 	return err
 }
 
-func (o *outside) GuestRoot(_ struct{}, dir *string) (err error) {
-	*dir, err = provision.GuestRoot(o.ctx)
+func (o *outside) GuestRoot(suite string, dir *string) (err error) {
+	*dir, err = provision.GuestRoot(o.ctx, suite)
 	return err
 }
 

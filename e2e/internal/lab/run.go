@@ -32,6 +32,7 @@ import (
 	"testing"
 
 	"github.com/drainhold/drainhold/e2e/internal/lab/sandbox"
+	"github.com/drainhold/drainhold/e2e/internal/provision"
 )
 
 // Run starts a lab and runs the scenario in it. Call it once in a test or subtest. It calls
@@ -98,8 +99,9 @@ func Matrix[Case any](always []Case, slow ...Case) []Case {
 	return always
 }
 
-// All reports whether slow cases are wanted. Otherwise leave them out: a skip fails in CI.
-func All() bool { return os.Getenv("DRAINHOLD_LAB_ALL") == "1" }
+// All reports whether slow cases are wanted. A test that is slow as a whole goes in a file with
+// the build tag "slow" instead: a skip fails in CI, and an early return would count as a pass.
+func All() bool { return provision.Slow }
 
 // T is the part of testing.T that a lab reports to.
 type T interface {

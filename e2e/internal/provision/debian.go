@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -33,10 +34,13 @@ var hostPackages = []struct{ name, evidence string }{
 	{"zsh", "zsh"},
 }
 
+// The Debian releases that a guest can run.
 const (
-	guestSuite    = "bookworm"
-	guestPackages = "systemd,systemd-sysv,dbus,docker.io,iproute2,rpm,procps"
+	Debian12 = "bookworm" // systemd 252, Docker 20.10
+	Debian13 = "trixie"   // systemd 257, Docker 26.1
 )
+
+const guestPackages = "systemd,systemd-sysv,dbus,docker.io,iproute2,rpm,procps"
 
 // MissingPackages names the Debian packages that the tests need and this host lacks.
 func MissingPackages() []string {
@@ -45,6 +49,9 @@ func MissingPackages() []string {
 		if _, err := LookPath(p.evidence); err != nil && !exists(p.evidence) {
 			missing = append(missing, p.name)
 		}
+	}
+	if _, err := LookPath("javac"); err != nil && Slow {
+		missing = append(missing, "default-jdk-headless")
 	}
 	return missing
 }
@@ -69,13 +76,18 @@ func Install(ctx context.Context, packages []string) error {
 }
 
 // GuestRoot provides the root file system of a Debian host with systemd and Docker. It is shared,
-// so callers must not write to it. Building it needs root.
-func GuestRoot(ctx context.Context) (string, error) {
+// so callers must not write to it. Building it needs root. The suite is by default
+// DRAINHOLD_LAB_GUEST, or else Debian12.
+func GuestRoot(ctx context.Context, suite string) (string, error) {
+	suite = cmp.Or(suite, os.Getenv("DRAINHOLD_LAB_GUEST"), Debian12)
+	if suite != Debian12 && suite != Debian13 {
+		return "", fmt.Errorf("no guest runs %q; set DRAINHOLD_LAB_GUEST to %s or %s", suite, Debian12, Debian13)
+	}
 	contents := sha256.Sum256([]byte(guestPackages))
-	return cached(fmt.Sprintf("guest-%s-%x", guestSuite, contents[:4]), func(dir string) error {
-		announce("building the guest's root file system (%s)", strings.ReplaceAll(guestPackages, ",", ", "))
+	return cached(fmt.Sprintf("guest-%s-%x", suite, contents[:4]), func(dir string) error {
+		announce("building the root file system of a %s guest (%s)", suite, strings.ReplaceAll(guestPackages, ",", ", "))
 		cmd := exec.CommandContext(ctx, "mmdebstrap", "--mode=root", "--format=directory", "--variant=apt",
-			"--include="+guestPackages, guestSuite, dir)
+			"--include="+guestPackages, suite, dir)
 		// An interrupted build must not leave /dev or /proc mounted in a directory that we delete.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 		return finish(cmd)

@@ -1,0 +1,5 @@
+//go:build slow
+
+package drain_test
+
+func init() { seedScale = 50 }

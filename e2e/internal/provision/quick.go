@@ -1,0 +1,6 @@
+//go:build !slow
+
+package provision
+
+// Slow is set under `make test-all`.
+const Slow = false
