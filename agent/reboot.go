@@ -18,12 +18,8 @@ import (
 // rebootDrainTimeout bounds the drain of a reboot that names no times.
 const rebootDrainTimeout = time.Hour
 
-func outsideWindow(opens time.Time) control.GaveUp {
-	return control.GaveUp("it is outside the maintenance window, which opens " + opens.Format("Mon 2006-01-02 15:04 MST"))
-}
-
 // checkReboot finds what would keep a reboot from ending well, before it waits for a slot.
-func (a *Agent) checkReboot(ctx context.Context, request control.TurnRequest) error {
+func (a *Agent) checkReboot(ctx context.Context) error {
 	if a.role != Service {
 		return errors.New("reboot needs the running agent, which returns the node to service afterwards; run `systemctl start drainhold`")
 	}
@@ -35,22 +31,30 @@ func (a *Agent) checkReboot(ctx context.Context, request control.TurnRequest) er
 	if err := a.problems.get(configProblem); err != nil {
 		return fmt.Errorf("%w; mend it first, since the window or the limit may be other than meant", err)
 	}
-	now := time.Now()
-	if opens := a.config().Fleet.Window.Opens(now); opens.After(now) && !request.WaitWindow {
-		return outsideWindow(opens)
-	}
 	return a.checkInService(ctx)
 }
 
+var errWindowClosed = errors.New("the maintenance window has closed")
+
+func (a *Agent) windowOpens() (at time.Time, closed bool) {
+	now := time.Now()
+	at = a.config().Fleet.Window.Opens(now)
+	return at, at.After(now)
+}
+
 // awaitWindow looks at the settings again and again, since a reload may move the window.
-func (a *Agent) awaitWindow(ctx context.Context) error {
-	for told := false; ; told = true {
-		now := time.Now()
-		opens := a.config().Fleet.Window.Opens(now)
-		if !opens.After(now) {
+func (a *Agent) awaitWindow(ctx context.Context, mayWait bool) error {
+	for told := ""; ; {
+		opens, closed := a.windowOpens()
+		reason := "it is outside the maintenance window, which opens " + opens.Format("Mon 2006-01-02 15:04 MST")
+		switch {
+		case !closed:
 			return nil
-		} else if !told {
-			a.emit(notice("slot_wait", "waiting: "+outsideWindow(opens).Error()))
+		case !mayWait:
+			return control.GaveUp(reason)
+		case reason != told:
+			told = reason
+			a.emit(notice("slot_wait", "waiting: "+reason))
 		}
 		if a.sleep(ctx, time.Second) != nil {
 			return control.GaveUp("the wait for the maintenance window was interrupted")

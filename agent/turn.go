@@ -56,21 +56,34 @@ func (a *Agent) TakeTurn(ctx context.Context, request control.TurnRequest, see f
 	return ticket, err
 }
 
-// turn holds the slots' lock throughout, so that the slot is not given back
-// between its taking and the drain.
-func (a *Agent) turn(ctx context.Context, request control.TurnRequest) (ticket control.Ticket, err error) {
+func (a *Agent) turn(ctx context.Context, request control.TurnRequest) (control.Ticket, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(a.ctx, cancel)()
-	asked := time.Now()
-	// The wait for the window comes first, so that an earlier slot can be given back meanwhile.
-	if request.Reboot {
-		if err := a.checkReboot(ctx, request); err != nil {
-			return ticket, err
-		} else if err := a.awaitWindow(ctx); err != nil {
+	request.SlotWait = cmp.Or(request.SlotWait, a.config().Fleet.SlotWait)
+	if !request.Reboot {
+		return a.useSlot(ctx, request)
+	}
+	if err := a.checkReboot(ctx); err != nil {
+		return control.Ticket{}, err
+	}
+	for {
+		if err := a.awaitWindow(ctx, request.WaitWindow); err != nil {
+			return control.Ticket{}, err
+		}
+		opened := time.Now()
+		if ticket, err := a.useSlot(ctx, request); !errors.Is(err, errWindowClosed) {
 			return ticket, err
 		}
+		// Only the window's open hours count as waiting for a slot.
+		request.SlotWait = max(request.SlotWait-time.Since(opened), time.Second)
 	}
+}
+
+// useSlot holds the slots' lock throughout, so that the slot is not given back
+// between its taking and the drain.
+func (a *Agent) useSlot(ctx context.Context, request control.TurnRequest) (ticket control.Ticket, err error) {
+	asked := time.Now()
 	a.slots.mu.Lock()
 	defer a.slots.mu.Unlock()
 	defer a.slots.changed.fire()
@@ -143,7 +156,7 @@ type slotWait struct {
 
 func (w *slotWait) run(parent context.Context) error {
 	a := w.agent
-	limit := cmp.Or(w.request.SlotWait, a.config().Fleet.SlotWait)
+	limit := w.request.SlotWait
 	if timeout := w.request.Terms.Timeout; timeout > 0 && !w.request.Reboot {
 		// The drain keeps at least half, or a late slot would make it a forced one.
 		limit = min(limit, timeout/2)
@@ -156,7 +169,7 @@ func (w *slotWait) run(parent context.Context) error {
 		switch {
 		case taken:
 			return w.hold()
-		case gaveUp, first && errors.Is(err, drain.ErrRefused):
+		case gaveUp, errors.Is(err, errWindowClosed), first && errors.Is(err, drain.ErrRefused):
 			return err
 		case parent.Err() != nil:
 			return control.GaveUp("the command was interrupted")
@@ -176,16 +189,8 @@ func (w *slotWait) try(ctx context.Context) (taken bool, err error) {
 	if a.shuttingDown() {
 		return false, control.GaveUp("the host is shutting down")
 	}
-	if now := time.Now(); w.request.Reboot {
-		if opens := a.config().Fleet.Window.Opens(now); opens.After(now) {
-			if !w.request.WaitWindow {
-				return false, outsideWindow(opens)
-			}
-			w.stale = true
-			w.tell(outsideWindow(opens).Error())
-			_ = a.sleep(ctx, min(opens.Sub(now), slotBlock))
-			return false, nil
-		}
+	if _, closed := a.windowOpens(); closed && w.request.Reboot {
+		return false, errWindowClosed
 	}
 	l, err := a.linked()
 	if err != nil {

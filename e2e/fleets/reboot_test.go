@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -114,8 +115,7 @@ func TestARebootThatCannotBeSafeLeavesTheHostUpAndInService(t *testing.T) {
 		lab.WantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(0).Stdout, "no reboot is required")
 		g.Sh("systemctl start drainhold-reboot.service")
 		g.Sh("touch /run/reboot-required")
-		configure(l, g, fmt.Sprintf("fleet {\n window {\n days = [%q]\n start = \"01:00\"\n end = \"02:00\"\n time_zone = \"Asia/Tokyo\"\n }\n}\n",
-			time.Now().AddDate(0, 0, 3).Weekday()))
+		configure(l, g, closedWindow())
 		lab.WantText(l, g.Exec("drainhold", "reboot", "-if-required").WantExit(1).Stderr, "outside the maintenance window", "01:00 JST")
 		waiting := g.Start("drainhold", "reboot", "-wait-window", "-timeout", "2s")
 		waiting.WaitLine("outside the maintenance window")
@@ -137,6 +137,59 @@ func TestARebootThatCannotBeSafeLeavesTheHostUpAndInService(t *testing.T) {
 				l.Errorf("after `%s` the command reported success", victim)
 			}
 			wantUnharmed()
+		}
+	})
+}
+
+func closedWindow() string {
+	return fmt.Sprintf("fleet {\n window {\n days = [%q]\n start = \"01:00\"\n end = \"02:00\"\n time_zone = \"Asia/Tokyo\"\n }\n}\n",
+		time.Now().AddDate(0, 0, 3).Weekday())
+}
+
+func TestAWindowThatClosesSuspendsTheWaitForASlot(t *testing.T) {
+	const slotWait = 30 * time.Second
+	lab.Run(t, lab.Options{Clients: 1, NoDocker: true}, func(l *lab.Lab) {
+		first, g := l.Clients[0], l.AddGuest(lab.GuestOptions{})
+		g.InstallDrainhold()
+		boot := g.BootID()
+		first.Drainhold("drain", "-fleet").WantExit(0)
+		waiting := g.Start("drainhold", "reboot", "-wait-window", "-slot-wait", slotWait.String())
+		waiting.WaitLine("waiting for a fleet slot")
+
+		configure(l, g, closedWindow())
+		first.Drainhold("resume").WantExit(0)
+		waiting.WaitLine("outside the maintenance window")
+		l.Consistently(slotWait, "the command waits, with no slot", func() bool { return waiting.Running() && len(holders(l)) == 0 })
+		if status := g.Sh("drainhold status"); strings.Contains(status, "fleet slot") {
+			l.Errorf("outside the window the status is:\n%s", status)
+		}
+
+		g.WriteFile("/etc/drainhold/drainhold.hcl", "")
+		g.Sh("systemctl reload drainhold")
+		g.WaitRebooted(boot)
+		awaitFree(l)
+	})
+}
+
+func TestADrainRequestThatLandsAfterARebootWasGivenUpIsUndone(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: lab.None}, func(l *lab.Lab) {
+		g := l.AddGuest(lab.GuestOptions{})
+		detain, release := lab.Detain()
+		g.Proxy().On("PUT /v1/node/.*/drain", detain)
+		g.InstallDrainhold()
+		boot := g.BootID()
+
+		command := g.Start("drainhold", "reboot", "-timeout", "5s")
+		command.WaitLine("not clear")
+		l.Consistently(2*time.Second, "the slot is kept", func() bool { return len(holders(l)) == 1 })
+		release()
+		l.Eventually("the request to land", func() bool { return g.Info().LastDrain != nil })
+
+		command.Wait().WantExit(1)
+		l.Eventually("the node to be in service", g.Eligible)
+		awaitFree(l)
+		if g.BootID() != boot {
+			l.Errorf("the host rebooted")
 		}
 	})
 }

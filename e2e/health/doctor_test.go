@@ -106,7 +106,8 @@ node_prefix "" { policy = "read" }
 service_prefix "" { policy = "read" }`)
 		with("CONSUL_HTTP_TOKEN="+reader.SecretID, "", "warning consul_cannot_clear")
 		with("", fmt.Sprintf(`plugin "lb" { path = %q }`, l.Path("absent")), `critical plugin_failing "lb"`)
-		with("CONSUL_CACERT="+expiringCertificate(l), "", "warning certificate_expiring old.pem")
+		with("CONSUL_CACERT="+expiringCertificate(l, 3), "", "warning certificate_expiring old.pem")
+		with("CONSUL_CACERT="+expiringCertificate(l, -1), "", "critical certificate_expiring old.pem expired")
 
 		direct := slices.Clone(node.Env)
 		node.Proxy().On("GET /v1/agent/self", lab.Rewrite(func(_ http.Header, body []byte) []byte {
@@ -150,6 +151,22 @@ func TestDoctorTellsOfTheAgentsOwnProblems(t *testing.T) {
 	})
 }
 
+func TestDoctorTellsOfASlotThatCannotBeFreed(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: 1, NoDocker: true}, func(l *lab.Lab) {
+		node := l.Clients[0]
+		h, proxy := onClient(l, node), node.Proxy()
+		startAgent(l, node)
+		node.Drainhold("drain", "-fleet").WantExit(0)
+		mend := proxy.On("PUT /v1/var/", lab.Reply(http.StatusInternalServerError, "no room"))
+		node.Drainhold("resume").WantExit(0)
+		l.Eventually("the finding", func() bool { return len(h.doctor().Findings) > 1 })
+		h.wantFindings(noSystemd, "warning agent_problem fleet slot")
+
+		mend()
+		l.Eventually("the finding to go", func() bool { return len(h.doctor().Findings) == 1 })
+	})
+}
+
 // emptyDocker returns the socket of a server that lists no containers.
 func emptyDocker(l *lab.Lab) string {
 	socket := l.Path("other.sock")
@@ -161,10 +178,10 @@ func emptyDocker(l *lab.Lab) string {
 	return socket
 }
 
-func expiringCertificate(l *lab.Lab) string {
+func expiringCertificate(l *lab.Lab, inDays int) string {
 	public, private, err := ed25519.GenerateKey(rand.Reader)
 	l.Must(err)
-	template := &x509.Certificate{NotBefore: time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().AddDate(0, 0, 3)}
+	template := &x509.Certificate{NotBefore: time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().AddDate(0, 0, inDays)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	l.Must(err)
 	return l.WriteFile("old.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))

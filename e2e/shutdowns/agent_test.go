@@ -113,3 +113,30 @@ func TestCancelledShutdownIsUndone(t *testing.T) {
 		})
 	}
 }
+
+func TestResumeThatLandsDuringAShutdownDoesNotEndItsDrain(t *testing.T) {
+	lab.Run(t, guestsOnly, func(l *lab.Lab) {
+		guest := l.AddGuest(lab.GuestOptions{})
+		proxy := guest.Proxy()
+		install(l, guest, "")
+		allocs := place(l, guest, job("web", lab.Service, slowStop), job("logs", lab.System, 0))
+		guest.Sh("drainhold drain -detach")
+
+		const change = "PUT /v1/node/.*/drain"
+		before := len(proxy.Requests(change))
+		detain, release := lab.Detain()
+		proxy.On(change, detain)
+		resume := guest.Start("drainhold", "resume")
+		l.Eventually("the resume's request", func() bool { return len(proxy.Requests(change)) > before })
+		guest.Poweroff()
+		awaitLog(l, guest, agentUnit, "the host is shutting down")
+		release()
+
+		lab.WantText(l, resume.Wait().WantExit(1).Stderr, "the host is shutting down")
+		guest.WaitOff()
+		wantDrained(l, allocs)
+		if live := guest.LiveAllocs(); guest.Eligible() || len(live) > 0 {
+			l.Errorf("the host is off; eligible: %t, live allocations: %d", guest.Eligible(), len(live))
+		}
+	})
+}

@@ -146,8 +146,9 @@ func TestNodePluginOutlivesAFailedUnmount(t *testing.T) {
 }
 
 func TestStuckClaimIsDetachedOnlyOnceTheVolumesTasksAreGone(t *testing.T) {
-	lab.Run(t, lab.Options{NeedDocker: true, Clients: 1, ClientHCL: patientClients}, func(l *lab.Lab) {
+	lab.Run(t, lab.Options{NeedDocker: true, Clients: 1, ACL: true, ClientHCL: patientClients}, func(l *lab.Lab) {
 		node := l.Clients[0]
+		node.Setenv("NOMAD_TOKEN", l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl")).SecretID)
 		plugin := labcsi.Start(l, labcsi.Options{Controller: lab.System})
 		plugin.Register("data")
 		placed := node.Place(labcsi.ClaimShared(lab.Job{Name: "quick"}, "data"), labcsi.ClaimShared(lab.Job{Name: "slow", Tasks: stubborn}, "data"))

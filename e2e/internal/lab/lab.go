@@ -308,7 +308,8 @@ func (l *Lab) dumpLogs() {
 	}
 	for i, source := range l.logs {
 		text := strings.TrimSpace(source.read())
-		if text == "" {
+		// A wait may have run one command hundreds of times.
+		if repeated := i+1 < len(l.logs) && l.logs[i+1].name == source.name && text == strings.TrimSpace(l.logs[i+1].read()); text == "" || repeated {
 			continue
 		}
 		lines := strings.Split(text, "\n")

@@ -4,7 +4,11 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/drainhold/drainhold/e2e/internal/lab/sandbox"
 )
@@ -95,6 +99,25 @@ func (c *cable) plug() {
 	l.sh("ip", "-n", c.name, "link", "set", "eth0", "up")
 	l.sh("ip", "-n", c.name, "route", "add", "default", "via", lanIP(firstServerHost))
 	c.setCut(c.cut)
+}
+
+// listen opens a port on the other host's loopback.
+func (c *cable) listen() (listener net.Listener) {
+	c.lab.Helper()
+	namespace, err := os.Open(c.namespace())
+	c.lab.Must(err)
+	defer namespace.Close()
+	var thread sync.WaitGroup
+	thread.Go(func() {
+		// Never unlocked, so that the thread ends here.
+		runtime.LockOSThread()
+		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+			listener, err = net.Listen("tcp4", "127.0.0.1:0")
+		}
+	})
+	thread.Wait()
+	c.lab.Must(err)
+	return listener
 }
 
 func (c *cable) setCut(cut bool) {

@@ -2,9 +2,11 @@ package lab
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"log"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -49,8 +51,24 @@ func (c *Client) Proxy() *Proxy {
 	return proxy
 }
 
+// Proxy puts a proxy between the guest's Nomad and a drainhold that is installed later. It lasts
+// until the guest is off.
+func (g *Guest) Proxy() *Proxy {
+	g.lab.Helper()
+	proxy := g.lab.serveProxy(g.cable.listen(), g.Addr)
+	g.Env = append(g.Env, "NOMAD_ADDR="+proxy.Addr)
+	return proxy
+}
+
 // NewProxy starts a proxy for any URL in the lab.
 func (l *Lab) NewProxy(target string) *Proxy {
+	l.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	l.Must(err)
+	return l.serveProxy(listener, target)
+}
+
+func (l *Lab) serveProxy(listener net.Listener, target string) *Proxy {
 	l.Helper()
 	targetURL, err := url.Parse(target)
 	l.Must(err)
@@ -67,10 +85,12 @@ func (l *Lab) NewProxy(target string) *Proxy {
 		// A dead agent closes the connection; it does not answer 502.
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 	}
-	proxy := &Proxy{}
-	proxy.Addr = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		proxy.admit(r, upstream).ServeHTTP(w, r)
-	})).URL
+	proxy := &Proxy{Addr: "http://" + listener.Addr().String()}
+	go func() {
+		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			proxy.admit(r, upstream).ServeHTTP(w, r)
+		}))
+	}()
 	return proxy
 }
 
@@ -132,6 +152,19 @@ func Delay(delay time.Duration) Fault {
 		case <-r.Context().Done():
 		}
 	}
+}
+
+// Detain holds requests back until release is called, and then passes them on even if their
+// senders have given up, as Nomad's client does on the way to a leader.
+func Detain() (fault Fault, release func()) {
+	released := make(chan struct{})
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		<-released
+		// The reverse proxy would watch the sender's connection if this context could never end.
+		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+		defer cancel()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	}, sync.OnceFunc(func() { close(released) })
 }
 
 // Drop closes the connection without asking the real API.
