@@ -140,6 +140,7 @@ func (a *Agent) cancelShutdown() {
 		if !a.shuttingDown() {
 			return
 		}
+		bootclock.BootGoesOn()
 		a.machine.CallOffShutdown(bootclock.Now())
 		a.step()
 		a.commit(journal.Change{Notes: []journal.Note{clockAt(a.paths).stop()}, Events: []drain.Event{notice("shutdown_cancelled", "the shutdown was called off")}})

@@ -44,9 +44,10 @@ stopping and Nomad's agent has exited.`,
 		name:    "hook boot",
 		summary: "Finish a sweep that was cut off, before Nomad starts",
 		help: `drainhold-boot.service runs it. It removes containers that the sweep signalled,
-so that Nomad runs their work again. Normally it has nothing to do.`,
+so that Nomad runs their work again, and makes a soft reboot count as a boot.
+Normally it has nothing to do.`,
 		example: "ExecStart=/usr/bin/drainhold hook boot",
-		define:  defineHook(agent.FinishSweep),
+		define:  defineHook(beginBoot),
 	})
 }
 
@@ -65,6 +66,11 @@ func defineHook(run hook) func(*flag.FlagSet) func(context.Context, []string) er
 	}
 }
 
+func beginBoot(ctx context.Context, options agent.Options) error {
+	err := bootclock.BootBegins()
+	return errors.Join(err, agent.FinishSweep(ctx, options))
+}
+
 // duringShutdown runs a hook only if the host is stopping, and keeps its unit
 // from timing out meanwhile.
 func duringShutdown(run hook) hook {
@@ -80,6 +86,9 @@ func duringShutdown(run hook) hook {
 		} else if !stopping {
 			options.Log.Info("the host is not stopping, so nothing is done")
 			return nil
+		}
+		if err := bootclock.BootEnds(); err != nil {
+			options.Log.Warn("a soft reboot would look like a shutdown that was called off", "reason", text.Clean(err.Error()))
 		}
 		if options.ConfigErr != nil {
 			options.Log.Warn(text.Clean(options.ConfigErr.Error()))

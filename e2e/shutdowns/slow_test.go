@@ -3,11 +3,14 @@
 package shutdowns
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/drainhold/drainhold/e2e/internal/lab"
+	"github.com/drainhold/drainhold/e2e/internal/provision"
 )
 
 func TestDropInsFromTheManualProtectARenamedNomadUnit(t *testing.T) {
@@ -105,6 +108,68 @@ func TestShutdownThatAnotherOvertakesIsNotUndone(t *testing.T) {
 		wantDrained(l, allocs)
 		if journal := guest.Journal("-u", agentUnit); guest.Eligible() || strings.Contains(journal, "called off") {
 			l.Errorf("the drain was undone:\n%s", journal)
+		}
+	})
+}
+
+func TestDropInFromTheManualKeepsAVPNUpForTheDrain(t *testing.T) {
+	lab.Run(t, guestsOnly, func(l *lab.Lab) {
+		guest := protect(l, `shutdown { server_wait = "5s" }`)
+		// The servers are reached through it.
+		guest.WriteFile("/etc/systemd/system/wg-quick@.service", "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStop=/bin/ip link set eth0 down\n")
+		guest.Sh(manualScript(l, "wg-quick@wg0.service") + "systemctl start wg-quick@wg0")
+		allocs := place(l, guest, job("web", lab.Service, time.Second))
+
+		guest.Sh("systemctl start --no-block poweroff.target")
+		guest.WaitOff()
+		wantDrained(l, allocs)
+		wantLog(l, guest, "wg-quick@wg0.service", "Stopped")
+	})
+}
+
+func TestNodeStaysOutAfterBootIfResumeIsOff(t *testing.T) {
+	lab.Run(t, guestsOnly, func(l *lab.Lab) {
+		guest := protect(l, "boot { resume = false }")
+		awaitStatus(l, guest, "in service")
+		powerCycle(guest)
+		wantToStayOut(l, guest)
+		awaitLog(l, guest, agentUnit, "boot.resume is off")
+	})
+}
+
+func TestSoftRebootDrainsAndIsANewBoot(t *testing.T) {
+	lab.Run(t, guestsOnly, func(l *lab.Lab) {
+		guest := l.AddGuest(lab.GuestOptions{Debian: provision.Debian13, Files: map[string]string{
+			// What the lab has mounted into the guest would not be mounted again.
+			"/etc/systemd/system/mount.d/keep.conf": "[Unit]\nDefaultDependencies=no\n",
+		}})
+		install(l, guest, `boot {
+			  check "disk" { command = ["test", "-e", "/opt/mounted"] }
+			}`)
+		for round := 1; round <= 2; round++ {
+			guest.Sh("rm -f /opt/mounted")
+			allocs := place(l, guest, job(fmt.Sprint("logs-", round), lab.System, time.Second))
+			guest.Exec("systemctl", "soft-reboot")
+			l.Eventually("the soft reboot", func() bool {
+				return guest.Exec("systemctl", "show", "--value", "-p", "SoftRebootsCount").Stdout == fmt.Sprintln(round)
+			})
+			guest.WaitBooted()
+			wantDrained(l, allocs)
+
+			awaitStatus(l, guest, `waiting for check "disk"`)
+			if guest.Eligible() {
+				l.Fatalf("the node is eligible before its check has passed")
+			}
+			guest.WriteFile("/opt/mounted", "")
+			l.Eventually("the node's return", guest.Eligible)
+			guest.WaitArmed()
+		}
+
+		// Running the boot unit again is no boot.
+		guest.Sh("drainhold drain -resume-after-boot; systemctl restart drainhold-boot drainhold")
+		wantToStayOut(l, guest)
+		if journal := guest.Journal("-u", agentUnit); strings.Contains(journal, "called off") || strings.Contains(journal, "not held") {
+			l.Errorf("a soft reboot was mistaken:\n%s", journal)
 		}
 	})
 }

@@ -3,9 +3,6 @@ package bootclock
 
 import (
 	"context"
-	"os"
-	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,15 +17,6 @@ func Now() drain.Instant {
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts)
 	return drain.Instant(ts.Nano())
 }
-
-// BootID identifies this boot. Instants of different boots cannot be compared.
-var BootID = sync.OnceValue(func() string {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return "unknown"
-	}
-	return strings.TrimSpace(string(id))
-})
 
 // Sleep fails if the context ends first.
 func Sleep(ctx context.Context, d time.Duration) error {
