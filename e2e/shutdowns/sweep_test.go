@@ -155,7 +155,7 @@ func TestInterruptedSweepLeavesNoFalseSuccess(t *testing.T) {
 // A guest's Nomad has no cgroups to put processes in, so this runs on a plain client.
 func TestSweepStopsProcessesButOnlyOnceNomadHasExited(t *testing.T) {
 	lab.Run(t, lab.Options{Clients: 1, NoDocker: true}, func(l *lab.Lab) {
-		l.NeedRoot("Nomad's cgroups")
+		l.NeedTaskCgroups()
 		client := l.Clients[0]
 		web := job("web", lab.Service, 2*time.Second)
 		web.Tasks[0].KillSignal = "SIGUSR2"

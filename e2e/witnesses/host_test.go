@@ -35,7 +35,7 @@ func TestBridgeModeJobLeavesNoPauseContainer(t *testing.T) {
 // A client that has lost its state never stops the tasks that it had started.
 func TestForgottenTasksDaemonIsEndedAndBystandersAreNot(t *testing.T) {
 	lab.Run(t, lab.Options{NoDocker: true}, func(l *lab.Lab) {
-		l.NeedRoot("cgroups", "setsid")
+		l.NeedTaskCgroups("setsid")
 		if hostHasCgroupV1() && !l.NomadAtLeast("1.7") {
 			l.Skipf("on cgroup v1, Nomad names its cgroups only from 1.7")
 		}

@@ -28,7 +28,7 @@ func TestProcessWitnessFindsAJavaTask(t *testing.T) {
 }
 
 func findJavaTask(l *lab.Lab) {
-	l.NeedRoot("the java driver", "javac")
+	l.NeedTaskCgroups("javac")
 	javac, err := exec.LookPath("javac")
 	l.Must(err)
 	javac, err = filepath.EvalSymlinks(javac)

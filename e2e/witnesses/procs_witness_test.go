@@ -208,7 +208,7 @@ func TestProcessWitnessFindsRealTasksWithoutNomadsAgent(t *testing.T) {
 }
 
 func findRealTasks(l *lab.Lab) {
-	l.NeedRoot("the exec driver", "setsid")
+	l.NeedTaskCgroups("setsid")
 	client, labtask := l.Clients[0], l.Path("bin", "labtask")
 	client.Stop()
 	l.WriteFile(client.Name+"/config/chroot.hcl", fmt.Sprintf("client {\n chroot_env {\n %q = \"/labtask\"\n \"/etc/passwd\" = \"/etc/passwd\"\n }\n}", labtask))

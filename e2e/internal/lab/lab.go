@@ -187,6 +187,15 @@ func (l *Lab) NeedRoot(purpose string, programs ...string) {
 	}
 }
 
+// NeedTaskCgroups is NeedRoot for a scenario in which Nomad must put its tasks in cgroups.
+func (l *Lab) NeedTaskCgroups(programs ...string) {
+	l.Helper()
+	l.NeedRoot("tasks in cgroups", programs...)
+	if missing := sandbox.MissingControllers(); len(missing) > 0 {
+		l.Skipf("needs the cgroup controllers %s", strings.Join(missing, ", "))
+	}
+}
+
 // NeedPrograms skips the scenario unless the programs are installed.
 func (l *Lab) NeedPrograms(programs ...string) {
 	l.Helper()

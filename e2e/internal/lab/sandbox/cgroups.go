@@ -49,9 +49,8 @@ func createCgroups() ([]cgroup, error) {
 		if !exists(parent) { // a container that is shown only its own part
 			parent = group.Mount
 		}
-		// In version 2 a cgroup with processes has no controllers to hand down.
-		for group.isOnlyHierarchy() && parent != group.Mount && read(parent, "cgroup.subtree_control") == "" {
-			parent = filepath.Dir(parent)
+		if group.isOnlyHierarchy() {
+			parent = parentWithControllers(parent)
 		}
 		group.Dir = filepath.Join(parent, name)
 		if err := os.Mkdir(group.Dir, 0o755); err != nil {
@@ -67,6 +66,37 @@ func createCgroups() ([]cgroup, error) {
 		}
 	}
 	return groups, nil
+}
+
+// nomadControllers are those without which Nomad uses no cgroups of version 2 at all.
+var nomadControllers = []string{"cpuset", "cpu", "io", "memory", "pids"}
+
+func lackedControllers(dir, file string) []string {
+	listed := strings.Fields(read(dir, file))
+	return slices.DeleteFunc(slices.Clone(nomadControllers), func(name string) bool { return slices.Contains(listed, name) })
+}
+
+// MissingControllers names those that keep Nomad in this sandbox from using cgroups.
+func MissingControllers() []string {
+	if !exists(filepath.Join(cgroupMount, "cgroup.controllers")) {
+		return nil
+	}
+	return lackedControllers(cgroupMount, "cgroup.controllers")
+}
+
+// parentWithControllers returns the nearest cgroup that hands them down. systemd hands down only
+// those that its units use, so the rest are turned on at the root, as a Nomad client does.
+func parentWithControllers(dir string) string {
+	for ; dir != cgroupMount; dir = filepath.Dir(dir) {
+		if len(lackedControllers(dir, "cgroup.subtree_control")) == 0 {
+			return dir
+		}
+	}
+	for _, name := range lackedControllers(dir, "cgroup.subtree_control") {
+		// A container may refuse. See MissingControllers.
+		_ = write(dir, "cgroup.subtree_control", "+"+name)
+	}
+	return dir
 }
 
 func mountOf(controllers string) string {
