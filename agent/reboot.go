@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
@@ -167,14 +166,4 @@ func (a *Agent) hostGoingDown() bool {
 	stopping, _ := systemd.Stopping(a.ctx)
 	preparing, _ := systemd.Preparing(a.ctx)
 	return stopping || preparing
-}
-
-func runningSystemJobs(rows []drain.Row) []drain.Ref {
-	var jobs []drain.Ref
-	for _, row := range rows {
-		if job := jobOf(row); row.Type == drain.System && row.Status == drain.Running && !row.Stopping && !slices.Contains(jobs, job) {
-			jobs = append(jobs, job)
-		}
-	}
-	return jobs
 }

@@ -17,6 +17,16 @@ func jobOf(row drain.Row) drain.Ref {
 	return drain.Ref{Namespace: row.Namespace, Job: row.Job, Group: row.Group}
 }
 
+func runningSystemJobs(rows []drain.Row) []drain.Ref {
+	var jobs []drain.Ref
+	for _, row := range rows {
+		if job := jobOf(row); row.Type == drain.System && row.Status == drain.Running && !row.Stopping && !slices.Contains(jobs, job) {
+			jobs = append(jobs, job)
+		}
+	}
+	return jobs
+}
+
 // confirmSystemJobs says whether the system jobs that the drain stopped are back.
 func (a *Agent) confirmSystemJobs(l *link, jobs []drain.Ref) {
 	if len(jobs) == 0 {
