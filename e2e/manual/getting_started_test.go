@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 )
@@ -32,7 +33,7 @@ func followThePage(l *lab.Lab, secured bool) {
 		}
 	}
 	// A system job comes back by itself after the drain by hand, in time for the reboot's.
-	l.Submit(lab.Job{Name: "logs", Type: lab.System})
+	l.Submit(lab.Job{Name: "logs", Type: lab.System, Tasks: []lab.Task{{StopTakes: 3 * time.Second}}})
 
 	var blocks []string
 	for section := range strings.SplitSeq(string(page), "\n## ") {
