@@ -25,8 +25,13 @@ func TestLabPlacesJobsThatAreFreeToMove(t *testing.T) {
 				if got := len(from.Containers()); l.Docker != nil && got != 3 {
 					t.Errorf("%d containers, want 3", got)
 				}
+				deployment, _, err := l.Nomad.Jobs().LatestDeployment("plain", nil)
+				l.Must(err)
+				if deployment.Status != nomad.DeploymentStatusSuccessful {
+					t.Errorf("the job's deployment is %s, so its migrate block would not pace a drain", deployment.Status)
+				}
 
-				_, err := l.Nomad.Nodes().UpdateDrain(from.ID, &nomad.DrainSpec{Deadline: time.Hour}, false, nil)
+				_, err = l.Nomad.Nodes().UpdateDrain(from.ID, &nomad.DrainSpec{Deadline: time.Hour}, false, nil)
 				l.Must(err)
 				l.Eventually("the services to move", func() bool {
 					return len(from.LiveAllocs()) == 0 && len(l.Events().Node(to.Name).Kind(lab.Started)) == 3

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -9,7 +10,7 @@ import (
 )
 
 // Submit runs jobs wherever Nomad likes. It waits until all their main tasks have started and
-// services are healthy, and returns the allocations in the order of the jobs.
+// services are deployed, and returns the allocations in the order of the jobs.
 func (l *Lab) Submit(jobs ...Job) []*nomad.Allocation {
 	l.Helper()
 	eligible, withDocker := 0, 0
@@ -132,6 +133,15 @@ func (l *Lab) startedAllocs(run jobRun) ([]string, error) {
 	}
 	if len(ids) < want {
 		return nil, fmt.Errorf("%d of %d allocations are placed", len(ids), want)
+	}
+
+	// A replacement that joins a running deployment is paced by the update block, not by migrate.
+	deployment, _, err := jobs.LatestDeployment(*run.spec.ID, query)
+	if err != nil {
+		return nil, err
+	}
+	if deployment != nil && deployment.Status == nomad.DeploymentStatusRunning {
+		return nil, errors.New("its deployment is still running")
 	}
 	return ids, nil
 }
