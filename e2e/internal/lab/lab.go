@@ -315,10 +315,13 @@ func (l *Lab) dumpLogs() {
 		saveDir, _ = os.MkdirTemp(parent, "lab")
 		l.Logf("the whole logs are in %s", saveDir)
 	}
+	var lastName, lastText string
 	for i, source := range l.logs {
 		text := strings.TrimSpace(source.read())
 		// A wait may have run one command hundreds of times.
-		if repeated := i+1 < len(l.logs) && l.logs[i+1].name == source.name && text == strings.TrimSpace(l.logs[i+1].read()); text == "" || repeated {
+		repeated := source.name == lastName && text == lastText
+		lastName, lastText = source.name, text
+		if text == "" || repeated {
 			continue
 		}
 		lines := strings.Split(text, "\n")
