@@ -231,7 +231,10 @@ func (g *Guest) initPID() (int, error) {
 func (g *Guest) enter(argv []string) ([]string, error) {
 	pid, err := g.initPID()
 	command := []string{
-		"nsenter", "--all", "--root", "--wd", "--target", strconv.Itoa(pid),
+		// sh forks instead of nsenter, which stops itself when its child is stopped. Nothing in the
+		// guest could continue it, and its unreaped child would keep the guest from ending.
+		"nsenter", "--no-fork", "--all", "--root", "--wd", "--target", strconv.Itoa(pid),
+		"/bin/sh", "-c", `"$@"; exit`, "sh",
 		"/usr/bin/env", "-i", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "LANG=C.UTF-8",
 	}
 	return append(append(command, g.Env...), argv...), err

@@ -84,3 +84,13 @@ func TestGuestJoinsASecuredCluster(t *testing.T) {
 		}
 	})
 }
+
+// The last step of a shutdown stops and continues every process in the guest.
+func TestGuestCommandEndsAfterItWasStoppedAndContinued(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: lab.None}, func(l *lab.Lab) {
+		command := l.AddGuest(lab.GuestOptions{}).Start("sh", "-c",
+			`{ until grep -q stopped /proc/$$/status; do sleep 0.1; done; kill -CONT $$; } & kill -STOP $$; exit 7`)
+		l.Eventually("the command to end", func() bool { return !command.Running() })
+		command.Wait().WantExit(7)
+	})
+}
