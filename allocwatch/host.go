@@ -22,8 +22,11 @@ import (
 	"github.com/drainhold/drainhold/drain"
 )
 
-// defaultMaxKillTimeout is Nomad's.
-const defaultMaxKillTimeout = 30 * time.Second
+// Nomad's defaults.
+const (
+	defaultMaxKillTimeout = 30 * time.Second
+	defaultCluster        = "default"
+)
 
 // Host is what the local Nomad client says of itself. It holds no secret.
 type Host struct {
@@ -32,7 +35,9 @@ type Host struct {
 	// Pool is the node pool, empty before Nomad 1.6.
 	Pool string `json:"pool,omitempty"`
 	// AllocDir is empty for an agent in dev mode.
-	AllocDir       string        `json:"alloc_dir,omitempty"`
+	AllocDir string `json:"alloc_dir,omitempty"`
+	// StateDir holds the client's own records and its CSI mounts. It too is empty in dev mode.
+	StateDir       string        `json:"state_dir,omitempty"`
 	CgroupParent   string        `json:"cgroup_parent,omitempty"`
 	MaxKillTimeout time.Duration `json:"max_kill_timeout"`
 	// DockerEndpoint is empty if Nomad's driver uses its default.
@@ -41,7 +46,17 @@ type Host struct {
 	KeepsContainers bool   `json:"keeps_containers,omitempty"`
 	ConsulAddress   string `json:"consul_address,omitempty"`
 	ConsulTLS       bool   `json:"consul_tls,omitempty"`
+	// ConsulNamespace is where services go whose job names none (Consul Enterprise).
+	ConsulNamespace string `json:"consul_namespace,omitempty"`
+	// OtherConsuls maps the name of each further Consul cluster to "ADDRESS" and
+	// "NAMESPACE". It is in the form of a URL's query, so that a Host can be compared.
+	OtherConsuls    string `json:"other_consuls,omitempty"`
 	DrainOnShutdown bool   `json:"drain_on_shutdown,omitempty"`
+
+	// Past one of these the client deletes the directories of ended allocations.
+	GCDiskPercent  float64 `json:"gc_disk_percent,omitempty"`
+	GCInodePercent float64 `json:"gc_inode_percent,omitempty"`
+	GCMaxAllocs    int     `json:"gc_max_allocs,omitempty"`
 }
 
 // AtLeast reports whether the client's version is major.minor or later. A
@@ -57,8 +72,23 @@ func (h Host) AtLeast(major, minor int) bool {
 }
 
 type wireConsul struct {
-	Addr      string
-	EnableSSL bool
+	Name, Addr, Namespace string
+	EnableSSL             bool
+}
+
+func (h *Host) readConsuls(consuls []wireConsul) {
+	others := url.Values{}
+	for _, c := range consuls {
+		if cmp.Or(c.Name, defaultCluster) == defaultCluster {
+			h.ConsulAddress, h.ConsulTLS, h.ConsulNamespace = c.Addr, c.EnableSSL, c.Namespace
+			continue
+		}
+		if c.EnableSSL && !strings.Contains(c.Addr, "://") {
+			c.Addr = "https://" + c.Addr
+		}
+		others[c.Name] = []string{c.Addr, c.Namespace}
+	}
+	h.OtherConsuls = others.Encode()
 }
 
 type wireSelf struct {
@@ -68,6 +98,8 @@ type wireSelf struct {
 		Version struct{ Version string }
 		Client  struct {
 			AllocDir, StateDir, CgroupParent, MaxKillTimeout, NodePool string
+			GCDiskUsageThreshold, GCInodeUsageThreshold                float64
+			GCMaxAllocs                                                int
 			Drain                                                      *struct{}
 			Options                                                    map[string]string
 		}
@@ -104,32 +136,31 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 		DrainOnShutdown: config.Client.Drain != nil,
 		DockerEndpoint:  config.Client.Options["docker.endpoint"],
 		KeepsContainers: config.Client.Options["docker.cleanup.container"] == "false",
+		GCDiskPercent:   config.Client.GCDiskUsageThreshold, GCInodePercent: config.Client.GCInodeUsageThreshold,
+		GCMaxAllocs: config.Client.GCMaxAllocs,
 	}
 	if limit, err := time.ParseDuration(config.Client.MaxKillTimeout); err == nil && limit > 0 {
 		host.MaxKillTimeout = limit
 	}
-	if config.Consul == nil && len(config.Consuls) > 0 {
-		config.Consul = &config.Consuls[0]
-	}
 	if config.Consul != nil {
-		host.ConsulAddress, host.ConsulTLS = config.Consul.Addr, config.Consul.EnableSSL
+		config.Consuls = append(config.Consuls, *config.Consul)
 	}
+	host.readConsuls(config.Consuls)
 	for _, plugin := range config.Plugins {
 		if plugin.Name == "docker" {
 			host.readDockerConfig(plugin.Config)
 		}
 	}
 
-	stateDir := config.Client.StateDir
-	host.AllocDir = config.Client.AllocDir
+	host.StateDir, host.AllocDir = config.Client.StateDir, config.Client.AllocDir
 	if dataDir := cmp.Or(c.config.DataDir, config.DataDir); dataDir != "" {
-		stateDir = cmp.Or(stateDir, filepath.Join(dataDir, "client"))
+		host.StateDir = cmp.Or(host.StateDir, filepath.Join(dataDir, "client"))
 		host.AllocDir = cmp.Or(host.AllocDir, filepath.Join(dataDir, "alloc"))
 	}
 	if config.DevMode {
-		stateDir = ""
+		host.StateDir = ""
 	}
-	return host, c.checkSameHost(ctx, host, stateDir)
+	return host, c.checkSameHost(ctx, host)
 }
 
 // readDockerConfig takes the driver's settings. HCL gives a block as a list,
@@ -217,9 +248,9 @@ func (c *Client) checkAddressIsLocal(ctx context.Context) error {
 }
 
 // checkSameHost sees through a tunnel or a proxy on a local address.
-func (c *Client) checkSameHost(ctx context.Context, host Host, stateDir string) error {
-	if stateDir != "" {
-		path := filepath.Join(stateDir, "client-id")
+func (c *Client) checkSameHost(ctx context.Context, host Host) error {
+	if host.StateDir != "" {
+		path := filepath.Join(host.StateDir, "client-id")
 		id, err := os.ReadFile(path)
 		switch {
 		case err == nil && strings.EqualFold(strings.TrimSpace(string(id)), host.NodeID):

@@ -19,7 +19,9 @@ import (
 type wireAlloc struct {
 	ID, Namespace, Name, NodeID, JobID, TaskGroup string
 	DesiredStatus, ClientStatus, NextAllocation   string
+	FollowupEvalID                                string
 	ModifyIndex                                   uint64
+	ModifyTime                                    int64
 	DesiredTransition                             struct{ Migrate bool }
 	DeploymentStatus                              struct {
 		Canary  bool
@@ -60,8 +62,8 @@ type wireGroup struct {
 		MaxParallel    int
 		MinHealthyTime time.Duration
 	}
-	EphemeralDisk struct{ Migrate bool }
-	Consul        struct{ Namespace string }
+	EphemeralDisk struct{ Migrate, Sticky bool }
+	Consul        wireConsulBlock
 	Services      []wireService
 	Volumes       map[string]struct {
 		Type, Source string
@@ -70,7 +72,9 @@ type wireGroup struct {
 	Tasks []wireTask
 }
 
-type wireService struct{ Provider string }
+type wireService struct{ Provider, Cluster string }
+
+type wireConsulBlock struct{ Namespace, Cluster string }
 
 type wireTask struct {
 	Name, Driver, KillSignal   string
@@ -80,7 +84,7 @@ type wireTask struct {
 		Hook    string
 		Sidecar bool
 	}
-	Consul          struct{ Namespace string }
+	Consul          wireConsulBlock
 	Services        []wireService
 	CSIPluginConfig *struct{}
 }
@@ -120,7 +124,7 @@ func (w *wireAlloc) reduce(maxKillTimeout time.Duration) drain.Alloc {
 		Index: w.ModifyIndex, Status: drain.Status(w.ClientStatus),
 		Unwanted: w.DesiredStatus == api.AllocDesiredStatusStop || w.DesiredStatus == api.AllocDesiredStatusEvict,
 		Marked:   w.DesiredTransition.Migrate, Next: w.NextAllocation, Canary: w.DeploymentStatus.Canary,
-		Addresses: w.addresses(),
+		Addresses: w.addresses(), Modified: w.ModifyTime / int64(time.Second), Rescheduling: w.FollowupEvalID != "",
 	}
 	for _, group := range w.Job.TaskGroups {
 		if slices.ContainsFunc(group.Tasks, func(t wireTask) bool { return t.CSIPluginConfig != nil }) {
@@ -136,9 +140,9 @@ func (w *wireAlloc) reduce(maxKillTimeout time.Duration) drain.Alloc {
 func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTimeout time.Duration) {
 	alloc.Count, alloc.ShutdownDelay = group.Count, group.ShutdownDelay
 	alloc.MaxParallel, alloc.MinHealthy = group.Migrate.MaxParallel, group.Migrate.MinHealthyTime
-	alloc.MigratesDisk = group.EphemeralDisk.Migrate
-	groupNamespace := cmp.Or(group.Consul.Namespace, w.Job.ConsulNamespace)
-	noteServices(alloc, group.Services, groupNamespace)
+	alloc.MigratesDisk, alloc.StickyDisk = group.EphemeralDisk.Migrate, group.EphemeralDisk.Sticky
+	group.Consul.Namespace = cmp.Or(group.Consul.Namespace, w.Job.ConsulNamespace)
+	noteServices(alloc, group.Services, wireConsulBlock{}, group.Consul)
 	for _, volume := range group.Volumes {
 		if volume.Type != "csi" {
 			continue
@@ -152,7 +156,7 @@ func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTime
 	alloc.Volumes = slices.Compact(alloc.Volumes)
 
 	for _, spec := range group.Tasks {
-		noteServices(alloc, spec.Services, cmp.Or(spec.Consul.Namespace, groupNamespace))
+		noteServices(alloc, spec.Services, spec.Consul, group.Consul)
 		state := w.TaskStates[spec.Name]
 		task := drain.Task{
 			Name: spec.Name, Driver: spec.Driver, Leader: spec.Leader, KillSignal: spec.KillSignal,
@@ -163,18 +167,28 @@ func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTime
 		task.Signalled, task.Killed = state.ending()
 		alloc.Tasks = append(alloc.Tasks, task)
 	}
+	if slices.Equal(alloc.ConsulClusters, []string{defaultCluster}) {
+		alloc.ConsulClusters = nil
+	}
 }
 
-func noteServices(alloc *drain.Alloc, services []wireService, consulNamespace string) {
+func noteServices(alloc *drain.Alloc, services []wireService, task, group wireConsulBlock) {
 	for _, service := range services {
 		if service.Provider == "nomad" {
 			alloc.NomadServices = true
 			continue
 		}
 		alloc.ConsulServices = true
-		if consulNamespace != "" && !slices.Contains(alloc.ConsulNamespaces, consulNamespace) {
-			alloc.ConsulNamespaces = append(alloc.ConsulNamespaces, consulNamespace)
-		}
+		addName(&alloc.ConsulNamespaces, cmp.Or(task.Namespace, group.Namespace))
+		// Nomad fills in "default" at each level, which must not hide another level's choice.
+		named := slices.DeleteFunc([]string{service.Cluster, task.Cluster, group.Cluster}, func(name string) bool { return name == defaultCluster })
+		addName(&alloc.ConsulClusters, cmp.Or(cmp.Or(named...), defaultCluster))
+	}
+}
+
+func addName(names *[]string, name string) {
+	if name != "" && !slices.Contains(*names, name) {
+		*names = append(*names, name)
 	}
 }
 

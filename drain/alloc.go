@@ -59,12 +59,16 @@ type Alloc struct {
 	// Index changes whenever the servers change the allocation.
 	Index  uint64 `json:"index,omitempty"`
 	Status Status `json:"status,omitempty"`
+	// Modified is when they last did, in Unix seconds on their clock.
+	Modified int64 `json:"modified,omitempty"`
 	// Unwanted is set once the servers have told the client to stop it.
 	Unwanted bool `json:"unwanted,omitempty"`
 	// Marked is set once it is marked for migration. The stop comes later.
 	Marked bool `json:"marked,omitempty"`
 	// Next is the ID of its replacement.
 	Next string `json:"next,omitempty"`
+	// Rescheduling is set if the servers have planned a later replacement.
+	Rescheduling bool `json:"rescheduling,omitempty"`
 
 	Tasks         []Task        `json:"tasks,omitempty"`
 	ShutdownDelay time.Duration `json:"shutdown_delay,omitempty"`
@@ -81,11 +85,20 @@ type Alloc struct {
 	ConsulServices bool `json:"consul_services,omitempty"`
 	// ConsulNamespaces are those that its job names (Consul Enterprise).
 	ConsulNamespaces []string `json:"consul_namespaces,omitempty"`
-	MigratesDisk     bool     `json:"migrates_disk,omitempty"`
+	// ConsulClusters are those that its services use, if any is not "default".
+	ConsulClusters []string `json:"consul_clusters,omitempty"`
+	MigratesDisk   bool     `json:"migrates_disk,omitempty"`
+	StickyDisk     bool     `json:"sticky_disk,omitempty"`
 	// Volumes are the IDs of the CSI volumes that it claims, in its namespace.
 	Volumes []string `json:"volumes,omitempty"`
 	// Addresses are the host:port pairs that Nomad gave it.
 	Addresses []string `json:"addresses,omitempty"`
+
+	// The rules keep these two in the journal. GoneFrom names the witnesses that
+	// have called it gone since its end, and NeverIn those that had nothing of it
+	// while it ran on a node that was being emptied.
+	GoneFrom []string `json:"gone_from,omitempty"`
+	NeverIn  []string `json:"never_in,omitempty"`
 }
 
 // Task is one task of an allocation.

@@ -28,13 +28,24 @@ type Source struct {
 	// Local is set if asking costs Nomad's servers nothing.
 	Local bool
 	// Census is set if it can find leftovers of allocations that it was not
-	// asked about. It is then asked even when it covers none.
+	// asked about. It is then asked even when it covers none. A local one that
+	// covers strangers is in use on this host, and must answer.
 	Census bool
 	// Required is set if the node cannot be clear until its census has worked.
 	Required bool
 	// Roll is set if its Findings.Present names every allocation that the
 	// client holds, which exposes those that the token cannot read.
 	Roll bool
+	// Runner is set if it tells whether Nomad's client can still start a task. It
+	// is asked when the servers are done with an allocation of which a task was
+	// not seen to end, and each such task is a leftover.
+	Runner bool
+	// ServedBy is set if a job on this node could be what answers, as Consul's
+	// agent can. It reports whether an allocation is known to, and must be quick.
+	ServedBy func(Alloc) bool
+	// Basis changes when the witness is pointed at another system, so that what
+	// it confirmed before no longer counts. It is stored, so it holds no secret.
+	Basis string
 	// Advisory is set if it warns without holding the node.
 	Advisory bool
 	// OnRequest is set if it counts only under Request.WaitReplacements.
@@ -66,12 +77,18 @@ type Findings struct {
 	Notes map[string]string
 	// Present lists allocations with a harmless trace, such as a directory.
 	Present []string
+	// Losses gives, by allocation ID, how its disk's data was or may have been lost.
+	Losses map[string]string
+	// Hazard, from a roll, says why the client deletes a directory as soon as
+	// its allocation ends.
+	Hazard string
 }
 
 // Leftover is something that an allocation still holds.
 type Leftover struct {
 	// ID is stable, and means something to the witness alone.
-	ID      string `json:"id"`
+	ID string `json:"id"`
+	// AllocID is empty for a leftover of the whole node, which only a census lists.
 	AllocID string `json:"alloc_id"`
 	// Task is set if it belongs to one task.
 	Task string `json:"task,omitempty"`
