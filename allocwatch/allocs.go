@@ -84,6 +84,15 @@ func (n *Node) readAlloc(ctx context.Context, namespace, id string) (wireAlloc, 
 	return alloc, err
 }
 
+// Elsewhere reports whether the servers have an allocation on another node.
+func (n *Node) Elsewhere(ctx context.Context, allocID string) (bool, error) {
+	alloc, err := n.readAlloc(ctx, "", allocID)
+	if n.reallyAbsent(ctx, err) {
+		return false, nil
+	}
+	return err == nil && alloc.NodeID != n.host.NodeID, err
+}
+
 // reallyAbsent reports whether an error is a 404 that means what it says. An
 // exiting agent answers 404 too, but then it cannot answer again.
 func (n *Node) reallyAbsent(ctx context.Context, err error) bool {

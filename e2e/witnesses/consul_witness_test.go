@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -259,4 +260,27 @@ func TestConsulWitnessDeregistersWithoutServers(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestConsulWitnessDoubtsACatalogThatOnlyTheServersFilter(t *testing.T) {
+	runConsulBench(t, lab.Options{ConsulACL: true}, func(b consulBench) {
+		b.Clients[0].Kill()
+		file := b.agent.Args[len(b.agent.Args)-1]
+		settings, err := os.ReadFile(file)
+		b.Must(err)
+		b.agent.Kill()
+		b.Must(os.WriteFile(file, regexp.MustCompile(`enabled\s+= true`).ReplaceAll(settings, []byte("enabled = false")), 0o600))
+		b.agent.Start()
+		alloc := b.leave("web")
+
+		const everyNode = `node_prefix "" { policy = "read" }` + "\n"
+		for _, policy := range []string{"", everyNode, consulServiceRule} {
+			_, err := askWitness(consul.New(b.config(policy)), alloc)
+			b.wantError("List under "+policy, err, "turn ACLs on in the agent")
+		}
+		found, err := askWitness(consul.New(b.config(everyNode+consulServiceRule)), alloc)
+		if err != nil || len(found.Leftovers) != 2 || !strings.HasSuffix(found.Leftovers[0].What, "agent and catalog") {
+			b.Errorf("a token that sees the catalog found %+v, %v", found, err)
+		}
+	})
 }

@@ -36,7 +36,10 @@ func (w *Witness) Clear(ctx context.Context, alloc witness.Alloc, leftover witne
 	}
 	node := agent.Config.NodeName
 	return remove(target,
-		func(found registrations) error { return l.readCatalog(ctx, node, target.namespace, found) },
+		func(found registrations) error {
+			_, err := l.readCatalog(ctx, node, target.namespace, found)
+			return err
+		},
 		func(r *registration) error { return l.removeFromCatalog(ctx, node, r) })
 }
 
@@ -63,12 +66,12 @@ func remove(target key, read func(registrations) error, del func(*registration) 
 // the token may not have seen everything. While its servers hang, rather than
 // refuse, the agent answers no list, so give the context a deadline.
 func (w *Witness) Deregister(ctx context.Context, alloc witness.Alloc) error {
-	l, allocs := w.link, []witness.Alloc{alloc}
+	l, where := w.link, w.scopeOf([]witness.Alloc{alloc}, false)
 	namespaces := []string{""}
-	if len(alloc.ConsulNamespaces) > 0 || alloc.Stranger() {
-		// Its failure shows in the last read.
+	if len(where.named) > 0 || where.everywhere {
+		// A failure shows in the last read.
 		agent, _ := l.readSelf(ctx)
-		namespaces = agent.namespaces(allocs)
+		namespaces, _ = l.namespaces(ctx, agent, where)
 	}
 	found := registrations{}
 	for _, namespace := range namespaces {
@@ -87,12 +90,12 @@ func (w *Witness) Deregister(ctx context.Context, alloc witness.Alloc) error {
 	}
 	removals.Wait()
 
-	_, left, err := l.readWholeAgent(ctx, allocs)
+	left, err := l.readWholeAgent(ctx, where)
 	if err != nil {
 		return err
 	}
 	var problems []error
-	for _, r := range left.sorted() {
+	for _, r := range left.found.sorted() {
 		if r.allocID != alloc.ID {
 			continue
 		}

@@ -10,7 +10,7 @@ package consul
 
 import (
 	"context"
-	"slices"
+	"fmt"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/witness"
@@ -30,54 +30,96 @@ type Config struct {
 	// InUse reports whether the Nomad client has a Consul, where a stranger
 	// could have left something. It must be quick.
 	InUse func() bool
+	// Namespace is the one in the Nomad agent's consul block (Consul Enterprise).
+	Namespace string
+	// Cluster is Nomad's name for this Consul, and empty for the default one.
+	// Token and TokenFile are the default cluster's, so no other is sent them.
+	Cluster string
+	// OtherClusters tells the default cluster's witness which have their own.
+	OtherClusters []string
+	// Elsewhere reports whether an allocation is another node's. Without it a
+	// census lists only the allocations that are known to be this node's.
+	Elsewhere func(ctx context.Context, allocID string) (bool, error)
 }
 
 // Witness lists and clears registrations in the local agent and on its node in the catalog.
 type Witness struct {
-	inUse func() bool
-	link  *link
+	config Config
+	link   *link
 }
 
 // New does no I/O. A bad configuration is the error of each later call.
 func New(config Config) *Witness {
-	return &Witness{inUse: config.InUse, link: newLink(config)}
+	if config.Cluster == defaultCluster {
+		config.Cluster = ""
+	}
+	if config.Cluster != "" {
+		config.Token, config.TokenFile = "", ""
+	}
+	return &Witness{config: config, link: newLink(config)}
 }
+
+func (w *Witness) inUse() bool { return w.config.InUse != nil && w.config.InUse() }
 
 // Source implements [witness.Witness].
 func (w *Witness) Source() witness.Source {
-	return witness.Source{
-		Name:     "consul",
-		Confirms: []drain.Confirmation{drain.Deregistered},
-		Covers: func(alloc witness.Alloc) bool {
-			return alloc.ConsulServices || alloc.Stranger() && w.inUse != nil && w.inUse()
-		},
+	name := "consul"
+	if w.config.Cluster != "" {
+		name += "/" + w.config.Cluster
 	}
+	return witness.Source{Name: name, Confirms: []drain.Confirmation{drain.Deregistered}, Covers: w.covers, Census: w.config.InUse != nil}
 }
 
 // List implements [witness.Witness]. A service and its checks are one leftover.
 func (w *Witness) List(ctx context.Context, query witness.Query) (witness.Findings, error) {
-	found, err := w.survey(ctx, query.Allocs)
+	census := query.Census && w.inUse()
+	if query.Census && !census && len(query.Allocs) == 0 {
+		return witness.Findings{}, nil
+	}
+	found, err := w.survey(ctx, w.scopeOf(query.Allocs, census))
 	if err != nil {
 		return witness.Findings{}, err
 	}
-	asked := make(map[string]bool, len(query.Allocs))
+	listed := make(map[string]bool, len(query.Allocs))
 	for _, alloc := range query.Allocs {
-		asked[alloc.ID] = true
+		listed[alloc.ID] = true
 	}
-	var findings witness.Findings
+	if census {
+		err = w.addOwners(ctx, found, query.Known, listed)
+	}
+	findings := witness.Findings{Doubts: w.clusterDoubts(query.Allocs)}
 	for _, r := range found.sorted() {
-		if asked[r.allocID] {
+		if listed[r.allocID] {
 			findings.Leftovers = append(findings.Leftovers, r.leftover())
 		}
 	}
-	return findings, nil
+	return findings, err
+}
+
+// addOwners records, for each further allocation that has a registration,
+// whether it is this node's. Two Nomad clients may share one Consul agent.
+func (w *Witness) addOwners(ctx context.Context, found registrations, known, ours map[string]bool) (failure error) {
+	for _, r := range found {
+		switch _, settled := ours[r.allocID]; {
+		case settled:
+		case known[r.allocID]:
+			ours[r.allocID] = true
+		case w.config.Elsewhere != nil && uuid.MatchString(r.allocID):
+			elsewhere, err := w.config.Elsewhere(ctx, r.allocID)
+			ours[r.allocID] = err == nil && !elsewhere
+			if err != nil {
+				failure = fmt.Errorf("cannot tell whether service %q is this node's: %w", r.name, err)
+			}
+		}
+	}
+	return failure
 }
 
 // Check reports why List or Clear would fail. A token that can only confirm
 // gives [ErrCannotClear]. It also keeps the token in the agent's cache, without
 // which the agent refuses [Witness.Deregister] while it has no servers.
 func (w *Witness) Check(ctx context.Context) error {
-	if _, err := w.survey(ctx, nil); err != nil {
+	if _, err := w.survey(ctx, w.scopeOf(nil, false)); err != nil {
 		return err
 	}
 	return w.link.proveWrite(ctx)
@@ -85,34 +127,22 @@ func (w *Witness) Check(ctx context.Context) error {
 
 // survey reads the agent before the catalog, which is the order in which a
 // registration leaves them.
-func (w *Witness) survey(ctx context.Context, allocs []witness.Alloc) (registrations, error) {
-	agent, found, err := w.link.readWholeAgent(ctx, allocs)
+func (w *Witness) survey(ctx context.Context, where scope) (registrations, error) {
+	view, err := w.link.readWholeAgent(ctx, where)
 	if err != nil {
 		return nil, err
 	}
-	for _, namespace := range agent.namespaces(allocs) {
-		if err := w.link.readCatalog(ctx, agent.Config.NodeName, namespace, found); err != nil {
+	for _, namespace := range view.namespaces {
+		listed, err := w.link.readCatalog(ctx, view.agent.Config.NodeName, namespace, view.found)
+		if err != nil {
 			return nil, err
 		}
-	}
-	return found, nil
-}
-
-// The empty namespace is the token's own.
-const anyNamespace = "*"
-
-// namespaces gives those in which the allocations can have registered.
-func (a agentInfo) namespaces(allocs []witness.Alloc) []string {
-	names := []string{""}
-	if !a.enterprise() {
-		return names
-	}
-	for _, alloc := range allocs {
-		names = append(names, alloc.ConsulNamespaces...)
-		if alloc.Stranger() {
-			names = append(names, anyNamespace)
+		if !listed && !view.enforced {
+			return nil, w.link.blindCatalog("does not show this node")
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	if !view.enforced {
+		err = w.link.proveCatalog(ctx, view.agent)
+	}
+	return view.found, err
 }

@@ -214,6 +214,8 @@ func (l *link) explain(err error, needs string) error {
 		}
 		refused := status.Code == http.StatusForbidden || says("Permission denied", "ACL not found")
 		switch {
+		case refused && l.config.Cluster != "":
+			return fmt.Errorf("%w: drainhold has no token for the cluster %q; give that agent's default token %s", errRefused, l.config.Cluster, needs)
 		case refused && l.config.Token == "" && l.config.TokenFile == "":
 			return fmt.Errorf("%w: no token is set; give one with %s", errRefused, needs)
 		case says("ACL not found"):

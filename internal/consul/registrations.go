@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +20,8 @@ const (
 	nomadPrefix   = "_nomad-task-"
 	allocIDLength = 36
 )
+
+var uuid = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 func allocOf(serviceID string) (string, bool) {
 	rest, ok := strings.CutPrefix(serviceID, nomadPrefix)
@@ -138,23 +141,26 @@ func (l *link) readAgent(ctx context.Context, namespace string, found registrati
 	return len(services), nil
 }
 
-// readCatalog adds what the servers' leader shows of a namespace on the node.
-func (l *link) readCatalog(ctx context.Context, node, namespace string, found registrations) error {
+// readCatalog adds what the servers' leader shows of a namespace on the node,
+// and reports whether it showed the node at all.
+func (l *link) readCatalog(ctx context.Context, node, namespace string, found registrations) (listed bool, err error) {
 	ctx, filtered := watchFiltering(ctx)
 	options := api.QueryOptions{Namespace: namespace, RequireConsistent: true}
 	type catalogNode struct{ Services map[string]api.AgentService }
-	entry, err := get[catalogNode](ctx, l, "/v1/catalog/node/"+node, readNode(node).String(), options)
+	entry, err := get[*catalogNode](ctx, l, "/v1/catalog/node/"+node, readNode(node).String(), options)
 	if err != nil {
-		return err
+		return false, err
 	}
-	found.addServices(entry.Services, inCatalog)
+	if entry != nil {
+		found.addServices(entry.Services, inCatalog)
+	}
 	checks, err := get[[]check](ctx, l, "/v1/health/node/"+node, readNode(node).String(), options)
 	if err != nil {
-		return err
+		return false, err
 	}
 	found.addChecks(checks, inCatalog)
 	if filtered.Load() {
-		return errFiltered
+		return false, errFiltered
 	}
-	return nil
+	return entry != nil, nil
 }

@@ -13,8 +13,6 @@ import (
 	"strings"
 
 	"github.com/hashicorp/consul/api"
-
-	"github.com/drainhold/drainhold/witness"
 )
 
 // Consul answers a list with whatever the token may see, and says so only from
@@ -50,43 +48,72 @@ func (l *link) readSelf(ctx context.Context) (agentInfo, error) {
 	return agent, err
 }
 
+// agentView is what the agent has, and how it was asked.
+type agentView struct {
+	agent      agentInfo
+	namespaces []string
+	// enforced is set if the agent has ACLs on. Its servers may have either way.
+	enforced bool
+	found    registrations
+}
+
 // readWholeAgent reads the agent, and proves that the token sees all of this node.
-func (l *link) readWholeAgent(ctx context.Context, allocs []witness.Alloc) (agentInfo, registrations, error) {
-	agent, err := l.readSelf(ctx)
-	if err != nil {
-		return agent, nil, err
+func (l *link) readWholeAgent(ctx context.Context, where scope) (view agentView, err error) {
+	if view.agent, err = l.readSelf(ctx); err != nil {
+		return view, err
 	}
-	namespaces := agent.namespaces(allocs)
-	needed := []permission{readNode(agent.Config.NodeName)}
-	for _, namespace := range namespaces {
-		if namespace != anyNamespace {
-			needed = append(needed, readServices(namespace))
-		}
+	if view.namespaces, err = l.namespaces(ctx, view.agent, where); err != nil {
+		return view, err
 	}
-	enforced, err := l.authorize(ctx, needed...)
-	if err != nil {
-		return agent, nil, err
+	needed := []permission{readNode(view.agent.Config.NodeName)}
+	for _, namespace := range view.namespaces {
+		needed = append(needed, readServices(namespace))
+	}
+	if view.enforced, err = l.authorize(ctx, needed...); err != nil {
+		return view, err
 	}
 	for range countTries {
-		found, shown := registrations{}, 0
-		for _, namespace := range namespaces {
-			if shown, err = l.readAgent(ctx, namespace, found); err != nil {
-				return agent, nil, err
+		view.found = registrations{}
+		shown := 0
+		for _, namespace := range view.namespaces {
+			count, err := l.readAgent(ctx, namespace, view.found)
+			if err != nil {
+				return view, err
 			}
+			shown += count
 		}
 		// Enterprise counts the services of all namespaces together.
-		if !enforced || agent.enterprise() {
-			return agent, found, nil
+		if !view.enforced || view.agent.enterprise() && !where.everywhere {
+			return view, nil
 		}
-		before := agent.Stats.Agent.Services
-		if agent, err = l.readSelf(ctx); err != nil {
-			return agent, nil, err
+		before := view.agent.Stats.Agent.Services
+		if view.agent, err = l.readSelf(ctx); err != nil {
+			return view, err
 		}
-		if count := strconv.Itoa(shown); before == count && agent.Stats.Agent.Services == count {
-			return agent, found, nil
+		if count := strconv.Itoa(shown); before == count && view.agent.Stats.Agent.Services == count {
+			return view, nil
 		}
 	}
-	return agent, nil, errFiltered
+	return view, errFiltered
+}
+
+// proveCatalog is for an agent without ACLs, which cannot judge the token while
+// its servers may filter by it. Every catalog has the servers' own service.
+func (l *link) proveCatalog(ctx context.Context, agent agentInfo) error {
+	var options api.QueryOptions
+	if agent.enterprise() {
+		options.Namespace, options.Partition = defaultTenancy, defaultTenancy
+	}
+	servers, err := get[[]struct{}](ctx, l, "/v1/catalog/service/consul", readServices("").String(), options)
+	if err == nil && len(servers) == 0 {
+		return l.blindCatalog(`does not show the servers' own service "consul"`)
+	}
+	return err
+}
+
+func (l *link) blindCatalog(symptom string) error {
+	return fmt.Errorf(`the catalog %s, as happens when Consul's servers enforce ACLs and the agent at %s does not; `+
+		`give a token that reads node_prefix "" and service_prefix "", or turn ACLs on in the agent`, symptom, l.where())
 }
 
 func (l *link) proveWrite(ctx context.Context) error {
