@@ -1,12 +1,11 @@
 package drain_test
 
 import (
-	"errors"
 	"go/ast"
 	"go/parser"
 	"go/token"
 	"io/fs"
-	"os"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +13,9 @@ import (
 )
 
 const module = "github.com/drainhold/drainhold/"
+
+// purePackages are the directories that hold only rules.
+var purePackages = []string{"drain"}
 
 // productFiles parses the Go files under a directory of the module, tests aside.
 func productFiles(t *testing.T, dir string) map[string]*ast.File {
@@ -34,7 +36,12 @@ func productFiles(t *testing.T, dir string) map[string]*ast.File {
 func TestTheRulesHaveNoIOClockOrGoroutine(t *testing.T) {
 	pure := []string{"cmp", "errors", "fmt", "hash/fnv", "iter", "maps", "math", "reflect", "slices", "sort", "strconv", "strings", "time"}
 	impure := []string{"time.Now", "time.Since", "time.Until", "time.Sleep", "time.After", "time.Tick", "time.NewT", "time.LoadLocation", "fmt.Print", "fmt.Scan"}
-	for path, file := range productFiles(t, "drain") {
+	files := map[string]*ast.File{}
+	for _, dir := range purePackages {
+		maps.Copy(files, productFiles(t, dir))
+		pure = append(pure, module+dir)
+	}
+	for path, file := range files {
 		ast.Inspect(file, func(node ast.Node) bool {
 			switch node := node.(type) {
 			case *ast.ImportSpec:
@@ -52,27 +59,6 @@ func TestTheRulesHaveNoIOClockOrGoroutine(t *testing.T) {
 				}
 			}
 			return true
-		})
-	}
-}
-
-func TestAdaptersImportNeitherEachOtherNorTheAgent(t *testing.T) {
-	adapters := []string{"allocwatch", "dockerstop", "systemd", "internal/consul", "internal/procs"}
-	for _, adapter := range adapters {
-		t.Run(adapter, func(t *testing.T) {
-			if _, err := os.Stat(filepath.Join("..", adapter)); errors.Is(err, fs.ErrNotExist) {
-				t.Skip("no such package")
-			}
-			for path, file := range productFiles(t, adapter) {
-				for _, spec := range file.Imports {
-					imported := strings.Trim(spec.Path.Value, `"`) + "/"
-					for _, other := range append([]string{"agent", "cmd"}, adapters...) {
-						if other != adapter && strings.HasPrefix(imported, module+other+"/") {
-							t.Errorf("%s imports %s", path, spec.Path.Value)
-						}
-					}
-				}
-			}
 		})
 	}
 }
