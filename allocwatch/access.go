@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -54,6 +53,9 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 	switch {
 	case err != nil && strings.Contains(err.Error(), "ACL support disabled"), err == nil && token.AccessorID == "acls-disabled":
 		return Access{Unrestricted: true}, nil
+	case statusOf(err) != 0 && c.anonymous():
+		// Older versions do not describe the anonymous token, but let it read its policy.
+		token = wireToken{Type: "client", Policies: []string{"anonymous"}}
 	case err != nil:
 		return Access{}, err
 	case token.Type == "":
@@ -66,7 +68,11 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 	}
 	names := token.Policies
 	for _, link := range token.Roles {
-		role, _, err := get[struct{ Policies []struct{ Name string } }](ctx, c, needOwnToken, "/v1/acl/role/"+url.PathEscape(link.ID), api.QueryOptions{})
+		role, _, err := get[struct{ Policies []struct{ Name string } }](ctx, c, needOwnToken, "/v1/acl/role/"+segment(link.ID), api.QueryOptions{})
+		if notFound(err) {
+			// A role that was deleted grants and denies nothing.
+			err = c.confirmAbsence(ctx)
+		}
 		if err != nil {
 			return Access{}, fmt.Errorf("cannot read one of the token's roles: %w", err)
 		}
@@ -76,11 +82,14 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		policy, _, err := get[wirePolicy](ctx, c, needOwnToken, "/v1/acl/policy/"+url.PathEscape(name), api.QueryOptions{})
+		policy, _, err := get[wirePolicy](ctx, c, needOwnToken, "/v1/acl/policy/"+segment(name), api.QueryOptions{})
+		if notFound(err) {
+			// Nor does a policy that was deleted.
+			if err = c.confirmAbsence(ctx); err == nil {
+				continue
+			}
+		}
 		switch {
-		case notFound(err):
-			// A token may name a policy that was deleted. That grants and denies nothing.
-			continue
 		case err != nil:
 			return Access{}, fmt.Errorf("cannot read the token's policy %q: %w", name, err)
 		case policy.RulesJSON == nil:
@@ -98,6 +107,11 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 		}
 	}
 	return access, nil
+}
+
+func (c *Client) anonymous() bool {
+	token, err := c.token()
+	return err == nil && token == ""
 }
 
 func grants(capabilities []string, capability string) bool {

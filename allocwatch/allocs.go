@@ -3,8 +3,9 @@ package allocwatch
 import (
 	"context"
 	"fmt"
-	"net/url"
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -58,26 +59,67 @@ func (n *Node) queryList(ctx context.Context, options api.QueryOptions) (drain.L
 // omission asks for each allocation that has a directory here but is not in the
 // list. Absence lets drainhold stop containers, so it takes two answers.
 func (n *Node) omission(ctx context.Context, list drain.List) string {
+	// The roll's own witness reports a directory that cannot be read.
 	present, _ := n.directories()
-	for _, id := range present {
-		if slices.ContainsFunc(list.Allocs, func(a drain.Alloc) bool { return a.ID == id }) {
-			continue
-		}
-		alloc, err := n.readAlloc(ctx, "", id)
+	listed := idsOf(list.Allocs)
+	unlisted := n.client.collected.unsettled(slices.DeleteFunc(present, func(id string) bool { return listed[id] }))
+	doubts := askEach(ctx, unlisted, func(ctx context.Context, stranger drain.Alloc) ([]drain.Leftover, error) {
+		alloc, err := n.readAlloc(ctx, "", stranger.ID)
 		switch {
-		case notFound(err):
-		case err != nil:
-			return err.Error()
-		case alloc.NodeID == n.host.NodeID:
-			return fmt.Sprintf("the list lacked allocation %s, which the servers have", drain.ShortID(id))
+		case n.reallyAbsent(ctx, err):
+			n.client.collected.add(stranger.ID)
+			return nil, nil
+		case err == nil && alloc.NodeID == n.host.NodeID:
+			err = fmt.Errorf("the list lacked allocation %s, which the servers have", drain.ShortID(stranger.ID))
+		}
+		return nil, err
+	}).Doubts
+	if len(doubts) == 0 {
+		return ""
+	}
+	return doubts[slices.Min(slices.Collect(maps.Keys(doubts)))]
+}
+
+// collected remembers the directories whose allocations the servers have dropped.
+// There can be more of them than one call has time to ask about.
+type collected struct {
+	mu  sync.Mutex
+	ids map[string]bool
+}
+
+// unsettled gives those still to ask about, and forgets all that are not named.
+func (c *collected) unsettled(ids []string) (open []drain.Alloc) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	kept := map[string]bool{}
+	for _, id := range ids {
+		if c.ids[id] {
+			kept[id] = true
+		} else {
+			open = append(open, drain.Alloc{ID: id})
 		}
 	}
-	return ""
+	c.ids = kept
+	return open
+}
+
+func (c *collected) add(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ids[id] = true
+}
+
+func idsOf(allocs []drain.Alloc) map[string]bool {
+	ids := make(map[string]bool, len(allocs))
+	for _, alloc := range allocs {
+		ids[alloc.ID] = true
+	}
+	return ids
 }
 
 func (n *Node) readAlloc(ctx context.Context, namespace, id string) (wireAlloc, error) {
 	alloc, _, err := get[wireAlloc](ctx, n.client, needIn(namespace, "read an allocation", "read-job"),
-		"/v1/allocation/"+url.PathEscape(id), api.QueryOptions{Namespace: namespace})
+		"/v1/allocation/"+segment(id), api.QueryOptions{Namespace: namespace})
 	if err == nil && alloc.ID != id {
 		err = errNoAnswer
 	}
@@ -107,13 +149,15 @@ func (n *Node) reallyAbsent(ctx context.Context, err error) bool {
 // runs again elsewhere whatever its reschedule policy.
 func (n *Node) Stop(ctx context.Context, alloc drain.Alloc) error {
 	return put(ctx, n.client, needIn(alloc.Namespace, "stop an allocation", "alloc-lifecycle"),
-		"/v1/allocation/"+url.PathEscape(alloc.ID)+"/stop", alloc.Namespace, struct{}{})
+		"/v1/allocation/"+segment(alloc.ID)+"/stop", alloc.Namespace, struct{}{})
 }
 
 // Evaluate asks the scheduler to look at a job again.
 func (n *Node) Evaluate(ctx context.Context, job drain.Ref) error {
-	return put(ctx, n.client, needIn(job.Namespace, "evaluate a job", "submit-job"),
+	err := put(ctx, n.client, needIn(job.Namespace, "evaluate a job", "submit-job"),
 		jobPath(job.Job, "/evaluate"), job.Namespace, api.JobEvaluateRequest{JobID: job.Job})
+	if misrouted(err) {
+		return explainf(ErrUnsupported, "job %q cannot be evaluated, because this version of Nomad cannot take its ID in a path; submit the job again", job.Job)
+	}
+	return err
 }
-
-func jobPath(job, tail string) string { return "/v1/job/" + url.PathEscape(job) + tail }

@@ -1,7 +1,8 @@
 // Package allocwatch is drainhold's side of Nomad's HTTP API: the local node,
 // its allocations, drain requests, and the witnesses that ask Nomad.
 //
-// Every call ends with its context. Retrying is the caller's job.
+// Every call ends with its context. Retrying is the caller's job, except when
+// Nomad's limit on connections turns a request away.
 package allocwatch
 
 import (
@@ -12,6 +13,8 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -43,6 +46,9 @@ type Config struct {
 type Client struct {
 	config Config
 	slots  chan struct{}
+	// limitedAt is when Nomad last said that it has too many connections.
+	limitedAt atomic.Pointer[time.Time]
+	collected collected
 
 	mu        sync.Mutex
 	api       *api.Client
@@ -131,7 +137,11 @@ func (c *Client) do(ctx context.Context, n need, request func(client *api.Client
 	if err != nil {
 		return explainf(ErrSetup, "%v; check nomad.token_file", err)
 	}
-	return c.explain(request(client, token), n, token)
+	limited, err := c.pastLimit(ctx, func() error { return request(client, token) })
+	if limited {
+		return explainf(ctx.Err(), "Nomad has too many connections from this host to take another; close some, or raise its limits.http_max_conns_per_client")
+	}
+	return c.explain(err, n, token)
 }
 
 // get reads one endpoint, consistently. A reply that Nomad's own exit cut short
@@ -188,3 +198,13 @@ func statusOf(err error) int {
 }
 
 func notFound(err error) bool { return statusOf(err) == http.StatusNotFound }
+
+// confirmAbsence follows a 404, and fails unless that meant what it said. An
+// exiting agent answers 404 too, but then it cannot name the leader.
+func (c *Client) confirmAbsence(ctx context.Context) error {
+	leader, _, err := getLocal[string](ctx, c, need{what: "name the leader"}, "/v1/status/leader", api.QueryOptions{})
+	if err == nil && leader == "" {
+		return errNoAnswer
+	}
+	return err
+}

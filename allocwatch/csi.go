@@ -4,11 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/url"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -30,12 +28,12 @@ type csiWitness struct{ node *Node }
 
 func (csiWitness) Source() drain.Source {
 	return drain.Source{
-		Name: "csi", Confirms: []drain.Confirmation{drain.Released}, Patience: csiPatience,
+		Name: "csi", Confirms: []drain.Confirmation{drain.Released}, Patience: csiPatience, Census: true,
 		Covers: func(a drain.Alloc) bool { return len(a.Volumes) > 0 },
 	}
 }
 
-func volumePath(id string) string { return "/v1/volume/csi/" + url.PathEscape(id) }
+func volumePath(id string) string { return "/v1/volume/csi/" + segment(id) }
 
 type wireVolume struct {
 	ID string
@@ -58,14 +56,15 @@ func (v wireVolume) inUseOn(nodeID, besides string) bool {
 			return false
 		}
 		for _, task := range a.TaskStates {
-			if drain.TaskState(task.State) == drain.TaskRunning {
+			if state := drain.TaskState(task.State); state == drain.TaskRunning || state == drain.TaskPending {
 				return true
 			}
 		}
-		status := drain.Status(a.ClientStatus)
-		return !status.Final() && status != drain.Lost
+		return underWay(drain.Status(a.ClientStatus))
 	})
 }
+
+func underWay(status drain.Status) bool { return !status.Final() && status != drain.Lost }
 
 // readVolume gives a volume that does not exist as one without claims.
 func (w csiWitness) readVolume(ctx context.Context, namespace, id string) (wireVolume, error) {
@@ -81,50 +80,83 @@ func (w csiWitness) readVolume(ctx context.Context, namespace, id string) (wireV
 
 func (w csiWitness) List(ctx context.Context, query drain.Query) (drain.Findings, error) {
 	findings := askEach(ctx, query.Allocs, w.claims)
-	// Nomad releases a claim even if the unmount failed, which it then retries
-	// for as long as the node plugin runs.
-	table, err := os.ReadFile("/proc/self/mounts")
+	// Nomad releases a claim even if the unmount or the unstage failed, which it
+	// then retries for as long as the node plugin runs.
+	mounts, err := w.node.readMounts()
 	if err != nil {
-		return drain.Findings{}, fmt.Errorf("cannot read the mount table: %w", err)
+		return drain.Findings{}, err
 	}
-	for _, mount := range volumeMounts(string(table)) {
-		if slices.ContainsFunc(query.Allocs, func(a drain.Alloc) bool { return a.ID == mount.AllocID }) {
-			findings.Leftovers = append(findings.Leftovers, mount)
+	asked := idsOf(query.Allocs)
+	list := sync.OnceValues(func() (drain.List, error) { return w.node.queryList(ctx, api.QueryOptions{}) })
+	var failure error
+	for _, mount := range mounts {
+		if mount.staging == "" {
+			if asked[mount.allocID] || query.Census && mount.ours {
+				findings.Leftovers = append(findings.Leftovers, mount.leftover(mount.allocID))
+			}
+			continue
+		}
+		owners := slices.DeleteFunc(slices.Clone(query.Allocs), func(a drain.Alloc) bool { return !mount.stages(a) })
+		if len(owners) == 0 && !query.Census {
+			continue
+		}
+		here, err := list()
+		// Two that are stopping must not each leave the mount to the other.
+		usedBesides := func(id string) bool {
+			return slices.ContainsFunc(here.Allocs, func(a drain.Alloc) bool {
+				return a.ID != id && underWay(a.Status) && (!asked[a.ID] || !a.Unwanted) && mount.stages(a)
+			})
+		}
+		for _, owner := range owners {
+			if err != nil {
+				findings.Doubts[owner.ID] = err.Error()
+			} else if !usedBesides(owner.ID) {
+				findings.Leftovers = append(findings.Leftovers, mount.leftover(owner.ID))
+			}
+		}
+		if len(owners) == 0 && err != nil {
+			failure = err
+		} else if len(owners) == 0 && !usedBesides("") {
+			findings.Leftovers = append(findings.Leftovers, mount.leftover(""))
 		}
 	}
-	return findings, nil
+	return findings, failure
 }
 
 func (w csiWitness) claims(ctx context.Context, alloc drain.Alloc) ([]drain.Leftover, error) {
 	var leftovers []drain.Leftover
 	for _, id := range alloc.Volumes {
-		volume, err := w.readVolume(ctx, alloc.Namespace, id)
+		claimed, obstacle, err := w.claim(ctx, alloc, id)
 		if err != nil {
 			return leftovers, err
 		}
-		if volume.claimedBy(alloc.ID) {
+		if claimed {
 			leftovers = append(leftovers, drain.Leftover{
 				ID: alloc.ID + "/" + id, AllocID: alloc.ID, Blocks: drain.Released,
-				What: "its claim on volume " + id + " is not released", Clearable: !volume.inUseOn(w.node.host.NodeID, alloc.ID),
+				What: "its claim on volume " + id + " is not released" + obstacle, Clearable: obstacle == "",
 			})
 		}
 	}
 	return leftovers, nil
 }
 
-// publishTarget matches a line of the mount table for where Nomad has a plugin publish a volume.
-var publishTarget = regexp.MustCompile(`(?m)^\S* (\S*/csi/(?:node|monolith)/\S+?/per-alloc/([0-9a-f-]{36})/\S+) `)
-
-// volumeMounts goes by the table alone, because a look at a dead volume can hang.
-func volumeMounts(table string) []drain.Leftover {
-	var mounts []drain.Leftover
-	for _, match := range publishTarget.FindAllStringSubmatch(table, -1) {
-		mount := drain.Leftover{ID: match[1], AllocID: match[2], Blocks: drain.Released, What: "a volume is still mounted at " + match[1]}
-		if !slices.Contains(mounts, mount) {
-			mounts = append(mounts, mount)
+// claim reports whether an allocation claims a volume, and what stands in the way of a detach.
+func (w csiWitness) claim(ctx context.Context, alloc drain.Alloc, id string) (claimed bool, obstacle string, err error) {
+	// Nomad splits a volume's path at each slash, and then answers 404.
+	if !strings.Contains(id, "/") {
+		volume, err := w.readVolume(ctx, alloc.Namespace, id)
+		if volume.inUseOn(w.node.host.NodeID, alloc.ID) {
+			obstacle = "; it can be detached once no other allocation here uses it"
+		}
+		if !misrouted(err) {
+			return volume.claimedBy(alloc.ID), obstacle, err
 		}
 	}
-	return mounts
+	// The list shows no claims, but its filter sees them.
+	filter := fmt.Sprintf("ID == %s and (%s in ReadAllocs or %[2]s in WriteAllocs)", literal(id), literal(alloc.ID))
+	matches, _, err := get[[]struct{}](ctx, w.node.client, needIn(alloc.Namespace, "list volumes", "csi-read-volume"),
+		"/v1/volumes?type=csi", api.QueryOptions{Namespace: alloc.Namespace, Prefix: id, Filter: filter})
+	return len(matches) > 0, ", and Nomad's API cannot detach a volume with such an ID; if it stays, mend the CSI plugin and run `nomad system gc`", err
 }
 
 // Clear has Nomad unpublish the claims of this node's ended allocations.

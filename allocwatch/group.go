@@ -47,17 +47,11 @@ func (n *Node) Inquire(ctx context.Context, alloc drain.Alloc) (drain.Group, err
 
 // readGroup reads a job and one group's allocations. A purged job reads as stopped.
 func (n *Node) readGroup(ctx context.Context, alloc drain.Alloc) (wireJob, []wireAlloc, error) {
-	readJob, options := needIn(alloc.Namespace, "read a job", "read-job"), api.QueryOptions{Namespace: alloc.Namespace}
-	job, _, err := get[wireJob](ctx, n.client, readJob, jobPath(alloc.Job, ""), options)
-	switch {
-	case n.reallyAbsent(ctx, err):
-		return wireJob{Stop: true}, nil, nil
-	case err == nil && job.Type == "":
-		return wireJob{}, nil, errNoAnswer
-	case err != nil || job.Stop:
+	job, err := n.readJob(ctx, alloc.Namespace, alloc.Job)
+	if err != nil || job.Stop {
 		return job, nil, err
 	}
-	members, _, err := get[[]wireAlloc](ctx, n.client, readJob, jobPath(alloc.Job, "/allocations"), options)
+	members, err := listOfJob[wireAlloc](ctx, n.client, alloc.Namespace, alloc.Job, "/allocations")
 	return job, slices.DeleteFunc(members, func(m wireAlloc) bool { return m.TaskGroup != alloc.Group }), err
 }
 
@@ -81,8 +75,7 @@ func (n *Node) drainingNodes(ctx context.Context, members []wireAlloc) (map[stri
 }
 
 func (n *Node) blockedReason(ctx context.Context, alloc drain.Alloc) (string, error) {
-	evals, _, err := get[[]wireEval](ctx, n.client, needIn(alloc.Namespace, "read a job", "read-job"),
-		jobPath(alloc.Job, "/evaluations"), api.QueryOptions{Namespace: alloc.Namespace})
+	evals, err := listOfJob[wireEval](ctx, n.client, alloc.Namespace, alloc.Job, "/evaluations")
 	if err != nil || !slices.ContainsFunc(evals, func(e wireEval) bool { return e.Status == api.EvalStatusBlocked }) {
 		return "", err
 	}

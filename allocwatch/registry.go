@@ -2,33 +2,21 @@ package allocwatch
 
 import (
 	"context"
-	"fmt"
 	"net/url"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/nomad/api"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/drainhold/drainhold/drain"
 )
 
-// censusResumes is how long the progress of an unfinished census stays good.
-const censusResumes = time.Minute
-
 // registryWitness lists this node's entries in Nomad's own service registry.
 type registryWitness struct {
-	node *Node
-
-	mu sync.Mutex
-	// empty holds the services in which an unfinished census found nothing of
-	// this node. In a large cluster it may need more than one call's time.
-	empty map[serviceName]time.Time
+	node     *Node
+	progress censusProgress
 }
-
-type serviceName struct{ namespace, name string }
 
 type wireRegistration struct{ ID, ServiceName, Namespace, NodeID, AllocID string }
 
@@ -40,109 +28,93 @@ func (*registryWitness) Source() drain.Source {
 }
 
 func (w *registryWitness) List(ctx context.Context, query drain.Query) (drain.Findings, error) {
-	// Only a census finds the entries of an allocation that the servers have dropped.
-	census := sync.OnceValues(func() ([]drain.Leftover, error) { return w.census(ctx) })
+	// Those that the servers have dropped come last, so that a slow census keeps no other from its answer.
+	var mu sync.Mutex
+	var dropped []drain.Alloc
 	findings := askEach(ctx, query.Allocs, func(ctx context.Context, alloc drain.Alloc) ([]drain.Leftover, error) {
 		if !alloc.Stranger() {
-			entries, _, err := get[[]wireRegistration](ctx, w.node.client, needIn(alloc.Namespace, "read services", "read-job"),
-				"/v1/allocation/"+url.PathEscape(alloc.ID)+"/services", api.QueryOptions{Namespace: alloc.Namespace})
+			leftovers, err := w.read(ctx, "/v1/allocation/"+segment(alloc.ID)+"/services", api.QueryOptions{Namespace: alloc.Namespace})
 			if !notFound(err) {
-				return w.leftovers(entries), err
+				return leftovers, err
 			}
 		}
-		all, err := census()
-		return slices.DeleteFunc(slices.Clone(all), func(l drain.Leftover) bool { return l.AllocID != alloc.ID }), err
+		mu.Lock()
+		defer mu.Unlock()
+		dropped = append(dropped, alloc)
+		return nil, nil
 	})
+	if !query.Census && len(dropped) == 0 {
+		return findings, nil
+	}
+	all, err := w.census(ctx)
+	for _, alloc := range dropped {
+		w.answerDropped(ctx, alloc, all, err, &findings)
+	}
 	if !query.Census {
 		return findings, nil
 	}
-	all, err := census()
-	for _, leftover := range all {
-		if !slices.ContainsFunc(query.Allocs, func(a drain.Alloc) bool { return a.ID == leftover.AllocID }) {
-			findings.Leftovers = append(findings.Leftovers, leftover)
-		}
-	}
+	asked := idsOf(query.Allocs)
+	findings.Leftovers = append(findings.Leftovers, slices.DeleteFunc(all.leftovers, func(l drain.Leftover) bool { return asked[l.AllocID] })...)
 	return findings, err
 }
 
-// census reads every service, because Nomad has no list of them by node.
-func (w *registryWitness) census(ctx context.Context) ([]drain.Leftover, error) {
-	namespaces, _, err := get[[]struct {
-		Namespace string
-		Services  []struct{ ServiceName string }
-	}](ctx, w.node.client, needIn("*", "list services", "read-job"), "/v1/services", api.QueryOptions{Namespace: "*"})
+// answerDropped takes an allocation's entries from the census, or from its job if
+// the census had to skip a service.
+func (w *registryWitness) answerDropped(ctx context.Context, alloc drain.Alloc, all serviceReading, err error, findings *drain.Findings) {
+	leftovers, partial := all.leftovers, all.unaddressable
+	if err == nil && partial && alloc.Job != "" {
+		switch ofJob, jobErr := w.read(ctx, jobPath(alloc.Job, "/services"), api.QueryOptions{Namespace: alloc.Namespace}); {
+		case jobErr == nil:
+			leftovers, partial = slices.Concat(leftovers, ofJob), false
+		case !misrouted(jobErr) && !w.node.reallyAbsent(ctx, jobErr):
+			err = jobErr
+		}
+	}
+	for _, leftover := range leftovers {
+		if leftover.AllocID == alloc.ID && !slices.Contains(findings.Leftovers, leftover) {
+			findings.Leftovers = append(findings.Leftovers, leftover)
+		}
+	}
 	if err != nil {
-		return nil, err
-	}
-	var found []drain.Leftover
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(perWitness)
-	for _, namespace := range namespaces {
-		for _, service := range namespace.Services {
-			group.Go(func() error {
-				leftovers, err := w.readService(ctx, serviceName{namespace.Namespace, service.ServiceName})
-				w.mu.Lock()
-				defer w.mu.Unlock()
-				found = append(found, leftovers...)
-				return err
-			})
+		findings.Doubts[alloc.ID] = err.Error()
+	} else if partial {
+		if findings.Notes == nil {
+			findings.Notes = map[string]string{}
 		}
+		findings.Notes[alloc.ID] = "Nomad's registry has a service whose name no request can carry, so that one was not searched"
 	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.empty = nil
-	return found, nil
 }
 
-func (w *registryWitness) readService(ctx context.Context, service serviceName) ([]drain.Leftover, error) {
-	w.mu.Lock()
-	emptyAt, known := w.empty[service]
-	w.mu.Unlock()
-	if known && time.Since(emptyAt) < censusResumes {
-		return nil, nil
-	}
-	options := api.QueryOptions{Namespace: service.namespace, Filter: fmt.Sprintf("NodeID == %q", w.node.host.NodeID)}
-	entries, _, err := get[[]wireRegistration](ctx, w.node.client, needIn(service.namespace, "read services", "read-job"),
-		"/v1/service/"+url.PathEscape(service.name), options)
-	leftovers := w.leftovers(entries)
-	if err == nil && len(leftovers) == 0 {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if w.empty == nil {
-			w.empty = map[serviceName]time.Time{}
-		}
-		w.empty[service] = time.Now()
-	}
-	return leftovers, err
-}
-
-func (w *registryWitness) leftovers(entries []wireRegistration) []drain.Leftover {
+// read gives this node's entries in one of the registry's lists.
+func (w *registryWitness) read(ctx context.Context, path string, options api.QueryOptions) ([]drain.Leftover, error) {
+	entries, _, err := get[[]wireRegistration](ctx, w.node.client, needIn(options.Namespace, "read services", "read-job"), path, options)
 	var leftovers []drain.Leftover
 	for _, entry := range entries {
 		if entry.NodeID != w.node.host.NodeID {
 			continue
 		}
-		leftovers = append(leftovers, drain.Leftover{
+		leftover := drain.Leftover{
 			ID:      entry.Namespace + "/" + url.PathEscape(entry.ServiceName) + "/" + url.PathEscape(entry.ID),
 			AllocID: entry.AllocID, Blocks: drain.Deregistered,
-			What: "service " + entry.ServiceName + " is still in Nomad's registry",
-			// Nomad's route for a deletion cannot take an ID with a slash.
-			Clearable: !strings.Contains(entry.ID, "/"),
-		})
+			What: "service " + entry.ServiceName + " is still in Nomad's registry", Clearable: !strings.Contains(entry.ID, "/"),
+		}
+		if !leftover.Clearable {
+			leftover.What += `, and Nomad's API cannot delete an entry whose ID has a "/"; only its client or the servers can`
+		}
+		leftovers = append(leftovers, leftover)
 	}
-	return leftovers
+	return leftovers, err
 }
 
 func (w *registryWitness) Clear(ctx context.Context, _ drain.Alloc, leftover drain.Leftover) error {
-	namespace, path, _ := strings.Cut(leftover.ID, "/")
+	namespace, rest, _ := strings.Cut(leftover.ID, "/")
+	_, id, _ := strings.Cut(rest, "/")
 	capability := "submit-job"
 	if w.node.host.AtLeast(1, 11) {
 		capability = "delete-service-registration or submit-job"
 	}
-	err := w.node.client.remove(ctx, needIn(namespace, "delete a service registration", capability), "/v1/service/"+path, namespace)
+	// Nomad ignores the name here, and a path cannot carry every name.
+	err := w.node.client.remove(ctx, needIn(namespace, "delete a service registration", capability), "/v1/service/-/"+id, namespace)
 	if statusOf(err) != 0 && strings.Contains(err.Error(), "registration not found") {
 		return nil
 	}

@@ -28,7 +28,8 @@ func newHTTPClient(address string, settings *api.TLSConfig) (*http.Client, error
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}
 	}
-	client := &http.Client{Transport: transport}
+	// A redirect leads to another name's record, and would turn a write into a read.
+	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	err := api.ConfigureTLS(client, settings)
 	client.Transport = localTransport{transport}
 	return client, err
