@@ -48,7 +48,7 @@ type Client struct {
 	slots  chan struct{}
 	// limitedAt is when Nomad last said that it has too many connections.
 	limitedAt atomic.Pointer[time.Time]
-	collected collected
+	collected *collected
 
 	mu        sync.Mutex
 	api       *api.Client
@@ -57,7 +57,7 @@ type Client struct {
 
 // New returns a client. It does no I/O.
 func New(config Config) *Client {
-	return &Client{config: config, slots: make(chan struct{}, maxRequests)}
+	return &Client{config: config, slots: make(chan struct{}, maxRequests), collected: new(collected)}
 }
 
 // Close drops idle connections.
