@@ -4,12 +4,15 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/text"
 )
+
+const longestRead = 5 * time.Minute
 
 // launch runs an action off the loop, and brings its result back.
 func (a *Agent) launch(action drain.Action) {
@@ -22,7 +25,13 @@ func (a *Agent) launch(action drain.Action) {
 	}
 	l, linkErr := a.linked()
 	a.tasks.Go(func() {
-		ctx, cancel := context.WithTimeout(parent, action.Timeout)
+		timeout := action.Timeout
+		// One read at a time may outlast its turn, so that even a very slow list arrives.
+		if action.Verb == drain.Read && !action.NodeOnly && a.lingering.CompareAndSwap(false, true) {
+			defer a.lingering.Store(false)
+			timeout = max(timeout, longestRead)
+		}
+		ctx, cancel := context.WithTimeout(parent, timeout)
 		defer cancel()
 		result := drain.Result{Action: action, Err: linkErr}
 		if l != nil {
@@ -55,23 +64,31 @@ func (a *Agent) perform(ctx context.Context, l *link, action drain.Action) (resu
 	}
 	switch action.Verb {
 	case drain.Read:
-		result.View, result.Err = l.node.Read(ctx, action.At, action.Prove)
+		result.View, result.Err = l.read(ctx, action)
 	case drain.Ask:
 		result.Findings, result.Err = w.List(ctx, action.Query)
 	case drain.Clear:
 		result.Err = w.Clear(ctx, action.Alloc, action.Leftover)
 	case drain.StartDrain:
-		result.Err = a.changeNode(ctx, func() error { return l.node.StartDrain(ctx, action.Order) })
+		result.Err = a.changeNode(ctx, func() error { return l.Node.StartDrain(ctx, action.Order) })
 	case drain.EndDrain:
-		result.Err = a.changeNode(ctx, func() error { return l.node.EndDrain(ctx, false, nil) })
+		result.Err = a.changeNode(ctx, func() error { return l.Node.EndDrain(ctx, false, nil) })
 	case drain.Stop:
-		result.Err = l.node.Stop(ctx, action.Alloc)
+		result.Err = l.Node.Stop(ctx, action.Alloc)
 	case drain.Evaluate:
-		result.Err = l.node.Evaluate(ctx, action.Alloc.Ref())
+		result.Err = l.Node.Evaluate(ctx, action.Alloc.Ref())
 	case drain.Inquire:
-		result.Group, result.Err = l.node.Inquire(ctx, action.Alloc)
+		result.Group, result.Err = l.Node.Inquire(ctx, action.Alloc)
 	}
 	return result
+}
+
+func (l *link) read(ctx context.Context, action drain.Action) (drain.View, error) {
+	if !action.NodeOnly {
+		return l.Node.Read(ctx, action.At, action.Prove)
+	}
+	node, err := l.Node.ReadNode(ctx)
+	return drain.View{AskedAt: action.At, Node: &node}, err
 }
 
 // changeNode runs one change to the node at a time.

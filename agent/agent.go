@@ -23,6 +23,7 @@ import (
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/wiring"
 )
 
 // Role is what an agent is started for.
@@ -69,7 +70,7 @@ type Agent struct {
 	stopServing func()
 
 	inbox    chan func()
-	setup    atomic.Pointer[setup]
+	setup    atomic.Pointer[wiring.Setup]
 	link     atomic.Pointer[link]
 	cached   atomic.Pointer[cachedState]
 	problems problems
@@ -82,7 +83,9 @@ type Agent struct {
 	relink chan struct{}
 	// nodeTurn is held during each change to the node, so that two cannot cross.
 	nodeTurn chan struct{}
-	outbox   outbox
+	// lingering is set while a read goes on that the rules may have given up on.
+	lingering atomic.Bool
+	outbox    outbox
 	// keepLinked starts stayLinked, which a command needs only during a drain.
 	keepLinked       sync.Once
 	watchingShutdown sync.Once
@@ -111,10 +114,11 @@ func Start(options Options) (*Agent, error) {
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	a.drainCtx, a.endDrain = a.ctx, func() {}
-	a.setup.Store(a.newSetup(options.Config))
+	a.setup.Store(wiring.Start(options.Config, a.log))
 	a.machine = drain.New(bootclock.Now(), a.settings(), nil, j.Allocs())
 	if drains := j.Drains(); len(drains) > 0 {
 		a.record = &drains[len(drains)-1]
+		a.restoreTerms()
 	}
 	a.cached.Store(&cachedState{})
 
@@ -146,7 +150,7 @@ func (a *Agent) Close() {
 		a.stopServing()
 	}
 	a.tasks.Wait()
-	a.setup.Load().close()
+	a.setup.Load().Close()
 	if err := a.journal.Close(); err != nil {
 		a.log.Warn("cannot close the journal", "error", err)
 	}
@@ -162,10 +166,10 @@ func (a *Agent) Reload(c config.Config, err error) {
 		a.emit(warning("config", err.Error()))
 		return
 	}
-	next := a.newSetup(c)
+	next := wiring.Start(c, a.log)
 	old := a.setup.Swap(next)
 	a.post(func() {
-		if l := a.link.Load(); l != nil && config.SameNomad(old.config.Nomad.Address, c.Nomad.Address) {
+		if l := a.link.Load(); l != nil && config.SameNomad(old.Config.Nomad.Address, c.Nomad.Address) {
 			a.attach(next, l.host)
 		} else {
 			a.detach()
@@ -173,13 +177,13 @@ func (a *Agent) Reload(c config.Config, err error) {
 		a.write(notice("config", "the configuration was reloaded"))
 	})
 	a.requestRelink()
-	old.close()
+	old.Close()
 }
 
 // Alive reports whether the loop answers before the context ends.
 func (a *Agent) Alive(ctx context.Context) bool { return a.call(ctx, func() {}) == nil }
 
-func (a *Agent) config() config.Config { return a.setup.Load().config }
+func (a *Agent) config() config.Config { return a.setup.Load().Config }
 
 func (a *Agent) settings() drain.Settings {
 	c := a.config()

@@ -22,7 +22,7 @@ func (a *Agent) healthyEnough(l *link, node drain.Node, pending returnNote) erro
 		return errors.New("the node to be ready")
 	}
 	for _, driver := range pending.Drivers {
-		if !slices.Contains(l.node.Facts().Drivers, driver) {
+		if !slices.Contains(l.Node.Facts().Drivers, driver) {
 			return fmt.Errorf("the %s driver to be healthy", driver)
 		}
 	}
@@ -30,7 +30,7 @@ func (a *Agent) healthyEnough(l *link, node drain.Node, pending returnNote) erro
 	if slices.Contains(pending.Drivers, "docker") {
 		ctx, cancel := context.WithTimeout(a.ctx, dockerProbe)
 		defer cancel()
-		if _, err := l.docker.Containers(ctx, nil); err != nil {
+		if _, err := l.Docker.Containers(ctx, nil); err != nil {
 			return fmt.Errorf("Docker (%w)", err) //nolint:staticcheck // A name.
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/doctor"
 	"github.com/drainhold/drainhold/internal/textfile"
+	"github.com/drainhold/drainhold/internal/wiring"
 )
 
 // How often the service renews each kind of fact. An idle agent must cost
@@ -51,7 +52,7 @@ type examined struct {
 
 // basis is what makes all facts worth gathering again when it changes.
 type basis struct {
-	setup *setup
+	setup *wiring.Setup
 	link  *link
 	// heard is set if Nomad answers, and locked if the delay lock is held.
 	heard, locked bool
@@ -125,7 +126,7 @@ func (a *Agent) examinationDue() (depth, bool) {
 func (a *Agent) currentBasis() basis {
 	b := basis{setup: a.setup.Load(), link: a.link.Load(), locked: a.vitals.locked.Load()}
 	b.heard = b.link != nil && a.problems.get(nomadProblem) == nil && a.cached.Load().status.Node != nil
-	b.tokenStamp = textfile.Stamp(b.setup.config.Nomad.TokenFile)
+	b.tokenStamp = textfile.Stamp(b.setup.Config.Nomad.TokenFile)
 	return b
 }
 
@@ -141,7 +142,7 @@ func (a *Agent) examine(ctx context.Context, how depth, askNomad bool) doctor.Fa
 		}
 		next.basis = current
 	}
-	facts.Config, facts.Host = s.config, nil
+	facts.Config, facts.Host = s.Config, nil
 	if l != nil {
 		facts.Host = &l.host
 	}
@@ -155,12 +156,12 @@ func (a *Agent) examine(ctx context.Context, how depth, askNomad bool) doctor.Fa
 	var probes sync.WaitGroup
 	if how == thorough && askNomad {
 		next.tokenAt = now
-		probes.Go(func() { facts.Token = readToken(probeCtx, s.nomad, facts.Token) })
+		probes.Go(func() { facts.Token = readToken(probeCtx, s.Nomad, facts.Token) })
 	}
 	if how >= probe || !facts.System.Unchanged(probeCtx) {
 		next.probedAt = now
 		var use doctor.InUse
-		facts.Certificates = doctor.ReadCertificates(s.config)
+		facts.Certificates = doctor.ReadCertificates(s.Config)
 		facts.Witnesses, use = a.probeWitnesses(probeCtx, s, l, facts.Allocs)
 		// Slow witnesses must not use up systemd's time.
 		facts.System = doctor.ReadSystem(ctx, use)
@@ -174,9 +175,9 @@ func (a *Agent) examine(ctx context.Context, how depth, askNomad bool) doctor.Fa
 }
 
 // describeJobs runs in the loop.
-func (a *Agent) describeJobs(s *setup) doctor.Node {
+func (a *Agent) describeJobs(s *wiring.Setup) doctor.Node {
 	node := doctor.Node{Allocs: a.machine.Present()}
-	if shortfall, short := a.machine.ShutdownShortfall(s.config.Shutdown.Timeout); short {
+	if shortfall, short := a.machine.ShutdownShortfall(s.Config.Shutdown.Timeout); short {
 		node.Shortfall = &shortfall
 	}
 	return node
@@ -213,27 +214,27 @@ func readToken(ctx context.Context, nomad *allocwatch.Client, old doctor.Token) 
 
 // probeWitnesses asks those that are in use. That also keeps Consul's token in
 // its agent's cache, where the sweep needs it.
-func (a *Agent) probeWitnesses(ctx context.Context, s *setup, l *link, allocs []drain.Alloc) (doctor.Witnesses, doctor.InUse) {
-	found, use := doctor.Witnesses{Plugins: map[string]error{}}, doctor.InUse{NomadUnit: s.config.Nomad.Unit}
+func (a *Agent) probeWitnesses(ctx context.Context, s *wiring.Setup, l *link, allocs []drain.Alloc) (doctor.Witnesses, doctor.InUse) {
+	found, use := doctor.Witnesses{Plugins: map[string]error{}}, doctor.InUse{NomadUnit: s.Config.Nomad.Unit}
 	var probes sync.WaitGroup
-	pluginErrs := make([]error, len(s.plugins))
-	for i, plugin := range s.plugins {
+	pluginErrs := make([]error, len(s.Plugins))
+	for i, plugin := range s.Plugins {
 		probes.Go(func() { pluginErrs[i] = plugin.Check() })
 	}
 	if l != nil {
 		node := a.cached.Load().status.Node
 		use.Docker = l.usesDocker() || (node != nil && slices.Contains(node.UnhealthyDrivers, "docker")) ||
 			slices.ContainsFunc(allocs, func(a drain.Alloc) bool { return a.UsesDriver("docker") })
-		use.Consul = l.node.Facts().Consul || slices.ContainsFunc(allocs, func(a drain.Alloc) bool { return a.ConsulServices })
+		use.Consul = l.Node.Facts().Consul || slices.ContainsFunc(allocs, func(a drain.Alloc) bool { return a.ConsulServices })
 	}
 	if use.Consul {
-		probes.Go(func() { found.Consul = l.consul.Check(ctx) })
+		probes.Go(func() { found.Consul = l.Consul.Check(ctx) })
 	}
 	if use.Docker {
 		use.Containers = a.probeDocker(ctx, l, allocs, &found)
 	}
 	probes.Wait()
-	for i, plugin := range s.plugins {
+	for i, plugin := range s.Plugins {
 		found.Plugins[plugin.Source().Name] = pluginErrs[i]
 	}
 	return found, use
@@ -247,7 +248,7 @@ func (a *Agent) probeDocker(ctx context.Context, l *link, allocs []drain.Alloc, 
 			running[alloc.ID] = true
 		}
 	}
-	containers, err := l.docker.Containers(ctx, running)
+	containers, err := l.Docker.Containers(ctx, running)
 	for _, container := range containers {
 		ids = append(ids, container.ID)
 	}

@@ -127,22 +127,23 @@ func (a *Agent) takeUp() {
 	}
 }
 
+// restoreTerms tells the rules on which terms the node was last drained, if it has not returned since.
+func (a *Agent) restoreTerms() {
+	if _, returned := inServiceKey.Get(a.journal); !returned && a.record.State.Verdict != nil {
+		a.machine.Restore(bootclock.Now(), a.record.State, a.journal.EventsOf(*a.record))
+	}
+}
+
 // closeRecord gives a verdict to a drain that is not running.
 func (a *Agent) closeRecord(outcome drain.Outcome, reason string) {
-	verdict := &drain.Verdict{Outcome: outcome, Reason: reason}
-	last := drain.Event{Time: a.record.StartedAt}
-	for _, last = range a.journal.EventsOf(*a.record) {
-		if last.Kind == drain.KindFound {
-			verdict.Allocations++
-		} else if last.Kind == drain.KindHarm && last.Alloc != nil {
-			verdict.Harms = append(verdict.Harms, drain.Harm{Code: last.Code, Alloc: *last.Alloc, Message: last.Message})
-		}
+	past := a.journal.EventsOf(*a.record)
+	last := drain.Unfinished(a.record.State.ID, past, outcome, reason)
+	a.record.State.Verdict, a.record.EndedAt = last.Verdict, a.record.StartedAt
+	if len(past) > 0 {
+		a.record.EndedAt = past[len(past)-1].Time
 	}
-	a.record.State.Verdict, a.record.EndedAt = verdict, last.Time
-	a.commit(journal.Change{Drains: []journal.Record{*a.record}, Events: []drain.Event{{
-		Kind: drain.KindVerdict, Code: string(outcome), Drain: a.record.State.ID, Elapsed: last.Elapsed,
-		Message: "not clear: " + reason, Verdict: verdict,
-	}}})
+	a.commit(journal.Change{Drains: []journal.Record{*a.record}, Events: []drain.Event{last}})
+	a.restoreTerms()
 }
 
 // abandon ends the open drain, running or not, without calling the node clear.

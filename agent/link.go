@@ -4,15 +4,15 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/drainhold/drainhold/allocwatch"
-	"github.com/drainhold/drainhold/dockerstop"
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/bootclock"
-	"github.com/drainhold/drainhold/internal/consul"
 	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/wiring"
 	"github.com/drainhold/drainhold/witness"
 )
 
@@ -31,12 +31,12 @@ var errNoLink = errors.New("the local Nomad client has not answered yet")
 
 // link is the identified Nomad client, with all that depends on it.
 type link struct {
-	setup     *setup
-	host      allocwatch.Host
-	node      *allocwatch.Node
-	docker    *dockerstop.Docker
-	consul    *consul.Witness
-	witnesses map[string]witness.Witness
+	wiring.Link
+	setup *wiring.Setup
+	host  allocwatch.Host
+	// dockerSeen is set if Docker has been in use since boot.
+	dockerSeen atomic.Bool
+	witnesses  map[string]witness.Witness
 	// ctx ends when the link is replaced, and stopWatching ends its blocking queries.
 	ctx          context.Context
 	cancel       context.CancelFunc
@@ -48,7 +48,7 @@ func (a *Agent) connect(ctx context.Context) (*link, error) {
 	s := a.setup.Load()
 	identifyCtx, cancel := context.WithTimeout(ctx, identifyTimeout)
 	defer cancel()
-	host, err := s.nomad.Identify(identifyCtx)
+	host, err := s.Nomad.Identify(identifyCtx)
 	if err != nil {
 		a.nomadFailed(err)
 		if errors.Is(err, allocwatch.ErrWrongAgent) {
@@ -77,12 +77,15 @@ func (a *Agent) nomadFailed(err error) {
 	}
 }
 
-func (a *Agent) attach(s *setup, host allocwatch.Host) *link {
+func (a *Agent) attach(s *wiring.Setup, host allocwatch.Host) *link {
 	a.detach()
-	l := &link{setup: s, host: host, node: s.nomad.On(host), witnesses: map[string]witness.Witness{}, stopWatching: func() {}}
+	l := &link{setup: s, host: host, witnesses: map[string]witness.Witness{}, stopWatching: func() {}}
 	l.ctx, l.cancel = context.WithCancel(a.ctx)
+	seenIn, _ := dockerKey.Get(a.journal)
+	l.dockerSeen.Store(seenIn == bootclock.BootID())
+	l.Link = s.Link(host, wiring.InUse{Docker: l.dockerSeen.Load, Consul: func() bool { return l.Node.Facts().Consul }})
 	var sources []drain.Source
-	for _, w := range l.gatherWitnesses() {
+	for _, w := range l.Witnesses {
 		source := w.Source()
 		l.witnesses[source.Name], sources = w, append(sources, source)
 	}
@@ -109,9 +112,10 @@ func (a *Agent) watch(l *link) {
 	ctx, cancel := context.WithCancel(l.ctx)
 	l.stopWatching = cancel
 	a.tasks.Go(func() {
-		l.node.Follow(ctx, bootclock.Now, func(view drain.View, err error) {
+		l.Node.Follow(ctx, bootclock.Now, func(view drain.View, err error) {
 			if err != nil {
 				a.nomadFailed(err)
+				a.post(func() { a.machine.ObserveFailure(err) })
 				// Only the local agent's absence is mended by finding it again.
 				if errors.Is(err, allocwatch.ErrNoAgent) || errors.Is(err, allocwatch.ErrNoNode) {
 					a.requestRelink()

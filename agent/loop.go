@@ -125,6 +125,7 @@ func (a *Agent) sleep(ctx context.Context, d time.Duration) error {
 
 // step writes down what the rules decided, then shows it, and only then acts.
 func (a *Agent) step() {
+	a.noteDocker()
 	work := a.machine.Step(bootclock.Now())
 	a.wake = work.Wake
 	change := journal.Change{Events: work.Events, Remember: work.Remember, Forget: work.Forget}

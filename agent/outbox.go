@@ -12,6 +12,7 @@ import (
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/wiring"
 )
 
 const (
@@ -85,7 +86,7 @@ func (a *Agent) deliver(o *outlet) {
 
 // backOff waits, but not once there is reason to hope: new settings, or for the
 // metadata an event, which may tell of Nomad's return.
-func (a *Agent) backOff(o *outlet, wait time.Duration, settings *setup) {
+func (a *Agent) backOff(o *outlet, wait time.Duration, settings *wiring.Setup) {
 	ctx, cancel := context.WithTimeout(a.ctx, wait)
 	defer cancel()
 	last := a.journal.Last()

@@ -29,7 +29,7 @@ func (a *Agent) reach(ctx context.Context) (*link, drain.Node, error) {
 		l, err := a.connect(ctx)
 		var node drain.Node
 		if err == nil {
-			if node, err = l.node.ReadNode(ctx); err == nil {
+			if node, err = l.Node.ReadNode(ctx); err == nil {
 				return l, node, nil
 			}
 		}
@@ -70,8 +70,8 @@ var errWrongDocker = errors.New("point DOCKER_HOST at the daemon that Nomad uses
 func (l *link) checkDocker(ctx context.Context) error {
 	probeCtx, cancel := context.WithTimeout(ctx, dockerProbe)
 	defer cancel()
-	containers, err := l.docker.Containers(probeCtx, nil)
-	set := l.setup.config.Docker.Host
+	containers, err := l.Docker.Containers(probeCtx, nil)
+	set := l.setup.Config.Docker.Host
 	trusted := set == l.host.DockerEndpoint || (set == "" && l.host.DockerEndpoint != "")
 	switch {
 	case errors.Is(err, fs.ErrPermission):
@@ -79,7 +79,11 @@ func (l *link) checkDocker(ctx context.Context) error {
 		return nil
 	}
 
-	view, readErr := l.node.Read(ctx, 0, false)
+	// A slow list must not keep a drain from starting on the daemon that Nomad names or defaults to.
+	if trusted {
+		ctx = probeCtx
+	}
+	view, readErr := l.Node.Read(ctx, 0, false)
 	if readErr != nil {
 		return nil
 	}
@@ -95,7 +99,9 @@ func (l *link) checkDocker(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	if containers, err = l.docker.Containers(probeCtx, running); err != nil || len(containers) > 0 {
+	probeCtx, cancel = context.WithTimeout(ctx, dockerProbe)
+	defer cancel()
+	if containers, err = l.Docker.Containers(probeCtx, running); err != nil || len(containers) > 0 {
 		return nil
 	}
 	return fmt.Errorf("Nomad runs %d allocation(s) in Docker here, but the daemon at %s has none of their containers; %w", //nolint:staticcheck // A name.

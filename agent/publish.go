@@ -36,8 +36,8 @@ func stateAfter(event drain.Event) string {
 		return "clear"
 	case event.Verdict != nil && event.Verdict.Outcome != drain.OutcomeRefused:
 		return "not_clear"
-	case event.Kind == drain.KindNotice && event.Code == inServiceCode:
-		return inServiceCode
+	case event.Verdict == nil && slices.Contains([]string{inServiceCode, "clear", "not_clear"}, event.Code):
+		return event.Code
 	}
 	return ""
 }
@@ -75,7 +75,7 @@ func (a *Agent) publishMeta(ctx context.Context, event drain.Event) error {
 		values[metaPrefix+"verdict_at"] = event.Time.Format(time.RFC3339)
 		values[metaPrefix+"drain"] = event.Drain
 	}
-	if err = l.node.SetMeta(ctx, values); err == nil {
+	if err = l.Node.SetMeta(ctx, values); err == nil {
 		a.journal.Write(metaSentKey.Set(sending))
 	}
 	if !errors.Is(err, allocwatch.ErrUnsupported) {

@@ -145,7 +145,7 @@ func (a *Agent) mayReboot(ctx context.Context, note slotNote, state drain.State)
 	} else if node.Eligible {
 		return errors.New("someone made the node eligible again")
 	}
-	store, err := l.node.Variables(note.Namespace)
+	store, err := l.Node.Variables(note.Namespace)
 	if err != nil {
 		return err
 	}

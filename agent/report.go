@@ -70,12 +70,12 @@ func addAftermath(t *control.Timeline, events []drain.Event) {
 	back := false
 	for _, event := range events {
 		switch {
-		case event.Drain != "":
+		case event.Drain != "", event.Code == "not_clear":
 		case event.Source == "sweep" || event.Source == "consul":
 			if len(t.Return) == 0 {
 				t.Sweep = append(t.Sweep, event)
 			}
-		case event.Alloc != nil || slices.Contains([]string{"config", "journal", "outbox_overflow", "unsupported"}, event.Code):
+		case event.Alloc != nil || slices.Contains([]string{"config", "journal", "outbox_overflow", "unsupported", "clear"}, event.Code):
 		case back && strings.HasPrefix(event.Code, "shutdown_"):
 			// This tells of a later boot.
 			return

@@ -74,12 +74,12 @@ func (a *Agent) endNomadDrain(ctx context.Context, l *link, eligible bool, meta 
 		} else if a.shuttingDown() {
 			return drain.Node{}, errShuttingDown
 		}
-		err := l.node.EndDrain(ctx, eligible, meta)
+		err := l.Node.EndDrain(ctx, eligible, meta)
 		if final(err) && !sent {
 			return drain.Node{}, err
 		}
 		// The change may have been made even if its answer was lost.
-		node, readErr := l.node.ReadNode(ctx)
+		node, readErr := l.Node.ReadNode(ctx)
 		if readErr == nil && !node.Draining && (node.Eligible || !eligible) {
 			return node, nil
 		}

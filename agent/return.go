@@ -76,7 +76,7 @@ func (a *Agent) reviewReturn(l *link, pending returnNote, finish bool) (node dra
 		} else if done = !ok; done {
 			return nil
 		}
-		if node, err = l.node.ReadNode(ctx); err != nil {
+		if node, err = l.Node.ReadNode(ctx); err != nil {
 			return fmt.Errorf("Nomad's servers (%w)", err) //nolint:staticcheck // A name.
 		}
 		if node.Eligible && node.Mark != current.DrainID && current.dueNow() && bootclock.Now() < current.DoubtUntil {
@@ -95,14 +95,14 @@ func (a *Agent) reviewReturn(l *link, pending returnNote, finish bool) (node dra
 		if node.Draining {
 			current.Ended = true
 			a.journal.Write(returnKey.Set(current))
-			if err := l.node.EndDrain(ctx, false, nil); err != nil {
+			if err := l.Node.EndDrain(ctx, false, nil); err != nil {
 				return fmt.Errorf("the end of the interrupted drain (%w)", err)
 			}
 		}
 		if done = finish; !finish {
 			return nil
 		}
-		if err := l.node.MakeEligible(ctx); err != nil {
+		if err := l.Node.MakeEligible(ctx); err != nil {
 			return fmt.Errorf("Nomad to make the node eligible (%w)", err) //nolint:staticcheck // A name.
 		}
 		a.tasks.Go(func() { a.confirmSystemJobs(l, pending.SystemJobs) })

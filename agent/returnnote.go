@@ -60,7 +60,7 @@ func (a *Agent) returnNotes(record journal.Record) []journal.Note {
 	}
 	pending.Ended = pending.Ended || state.Closing
 	if l := a.link.Load(); l != nil && len(pending.Drivers) == 0 {
-		pending.Drivers = l.node.Facts().Drivers
+		pending.Drivers = l.Node.Facts().Drivers
 	}
 	for _, row := range a.machine.Snapshot(bootclock.Now()).Rows {
 		if job := jobOf(row); row.Type == drain.System && row.Status == drain.Running && !slices.Contains(pending.SystemJobs, job) {

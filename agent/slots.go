@@ -124,13 +124,13 @@ func (a *Agent) settleSlot() error {
 	ctx, cancel := context.WithTimeout(a.ctx, reachTimeout)
 	defer cancel()
 	if !note.HeldSince.IsZero() {
-		if node, err := l.node.ReadNode(ctx); err != nil {
+		if node, err := l.Node.ReadNode(ctx); err != nil {
 			return err
 		} else if !inService(&node) {
 			return errOutOfService
 		}
 	}
-	store, err := l.node.Variables(note.Namespace)
+	store, err := l.Node.Variables(note.Namespace)
 	if err != nil {
 		return err
 	}
@@ -224,7 +224,7 @@ func (a *Agent) fleetStore(ctx context.Context, nomadAddress string) (*link, fle
 	if err != nil {
 		return nil, nil, err
 	}
-	store, err := l.node.Variables(a.config().Fleet.Namespace)
+	store, err := l.Node.Variables(a.config().Fleet.Namespace)
 	return l, store, err
 }
 

@@ -115,7 +115,7 @@ func (a *Agent) summarise(status control.Status) string {
 		return fmt.Sprintf("in service with %d allocation(s); waiting for a fleet slot", left)
 	case status.Node.Eligible:
 		return fmt.Sprintf("in service with %d allocation(s)", left)
-	case len(status.Outstanding) == 0:
+	case status.Clear:
 		return "out of service, with nothing left"
 	}
 	return fmt.Sprintf("out of service with %d allocation(s)%s", left, waitingFor)

@@ -14,9 +14,11 @@ import (
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/consul"
 	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/internal/sweep"
 	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/wiring"
 	"github.com/drainhold/drainhold/systemd"
 )
 
@@ -68,8 +70,8 @@ func Sweep(ctx context.Context, options Options) error {
 		logEvent(log, events[0])
 	}
 	s := sweep.Sweep{
-		Docker: dockerFor(c, host, nil), Processes: processesOf(host),
-		Deregister: consulFor(c, host, func() bool { return true }).Deregister,
+		Docker: wiring.Docker(c, host, nil), Processes: wiring.Processes(host),
+		Deregister: consul.New(wiring.Consul(c, host)).Deregister,
 		Intents:    sweep.NewIntents(options.Paths.StateDir, bootclock.BootID()),
 		Allocs:     j.Allocs(), StrangerTimeout: host.MaxKillTimeout, Report: report,
 	}
@@ -98,7 +100,7 @@ func nomadMayRun(ctx context.Context, c config.Config) string {
 	}
 	ctx, cancel := context.WithTimeout(ctx, firstLook)
 	defer cancel()
-	client := nomadClient(c)
+	client := wiring.Nomad(c)
 	defer client.Close()
 	listening, err := client.Listening(ctx)
 	switch {
@@ -122,7 +124,7 @@ func FinishSweep(ctx context.Context, options Options) error {
 		return err
 	}
 	defer func() { _ = j.Close() }()
-	docker := dockerFor(options.Config, lastKnownHost(j, options.Config), nil)
+	docker := wiring.Docker(options.Config, lastKnownHost(j, options.Config), nil)
 	ctx, cancel := context.WithTimeout(ctx, dockerBootWait)
 	defer cancel()
 	for {

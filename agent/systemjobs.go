@@ -48,7 +48,7 @@ func (a *Agent) confirmSystemJobs(l *link, jobs []drain.Ref) {
 	var names []string
 	for _, job := range missing() {
 		askCtx, cancel := context.WithTimeout(a.ctx, reachTimeout)
-		group, _ := l.node.Inquire(askCtx, drain.Alloc{Namespace: job.Namespace, Job: job.Job, Group: job.Group})
+		group, _ := l.Node.Inquire(askCtx, drain.Alloc{Namespace: job.Namespace, Job: job.Job, Group: job.Group})
 		cancel()
 		if !group.Stopped {
 			names = append(names, job.Namespace+"/"+job.Job+"."+job.Group)

@@ -121,7 +121,7 @@ func (a *Agent) awaitSlot(ctx context.Context, request control.TurnRequest) erro
 		note = slotNote{Group: a.fleetGroup(l), Namespace: c.Namespace, NodeID: node.ID, WaitingSince: time.Now().UTC()}
 	}
 	note.Boot, note.DrainID, note.RebootAt = bootclock.BootID(), "", 0
-	store, err := l.node.Variables(note.Namespace)
+	store, err := l.Node.Variables(note.Namespace)
 	if err != nil {
 		return err
 	}
@@ -196,7 +196,7 @@ func (w *slotWait) try(ctx context.Context) (taken bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	store, err := l.node.Variables(w.note.Namespace)
+	store, err := l.Node.Variables(w.note.Namespace)
 	if err != nil {
 		return false, err
 	}

@@ -28,7 +28,7 @@ type csiWitness struct{ node *Node }
 
 func (csiWitness) Source() drain.Source {
 	return drain.Source{
-		Name: "csi", Confirms: []drain.Confirmation{drain.Released}, Patience: csiPatience, Census: true,
+		Name: "csi", Confirms: []drain.Confirmation{drain.Released}, Patience: csiPatience, Census: true, Required: true,
 		Covers: func(a drain.Alloc) bool { return len(a.Volumes) > 0 },
 	}
 }

@@ -25,13 +25,16 @@ type Node struct {
 	client *Client
 	host   Host
 	facts  atomic.Pointer[Facts]
+	store  clientStore
 }
 
 // Facts are what the node's fingerprint says.
 type Facts struct {
 	// Drivers are the task drivers that are detected and healthy.
 	Drivers []string
-	Consul  bool
+	// Loaded are all that the client has, and Detected those whose runtime it has found.
+	Loaded, Detected []string
+	Consul           bool
 }
 
 // On returns the node of a host that Identify found, now or earlier.
@@ -106,14 +109,15 @@ func (n *Node) queryNode(ctx context.Context, options api.QueryOptions) (drain.N
 		node.Cancelled = last.Status == string(api.DrainStatusCanceled)
 		node.ExitDrain = node.Mark == "" && last.Meta["message"] == exitMessage
 	}
-	facts := Facts{Consul: wire.Attributes.Consul != ""}
-	for _, name := range slices.Sorted(maps.Keys(wire.Drivers)) {
+	facts := Facts{Consul: wire.Attributes.Consul != "", Loaded: slices.Sorted(maps.Keys(wire.Drivers))}
+	for _, name := range facts.Loaded {
 		if driver := wire.Drivers[name]; driver.Detected && driver.Healthy {
 			facts.Drivers = append(facts.Drivers, name)
 		} else if driver.Detected {
 			node.UnhealthyDrivers = append(node.UnhealthyDrivers, name)
 		}
 	}
+	facts.Detected = slices.Concat(facts.Drivers, node.UnhealthyDrivers)
 	n.facts.Store(&facts)
 	return node, index, nil
 }

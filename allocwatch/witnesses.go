@@ -20,9 +20,9 @@ const perWitness = 6
 var errNotClearable = errors.New("this leftover ends by itself and cannot be cleared")
 
 // Witnesses returns those that ask Nomad: "directories", "registry", "csi",
-// "disk" and "replacements".
+// "disk", "replacements", and "nomad" for the client's own word.
 func (n *Node) Witnesses() []witness.Witness {
-	return []witness.Witness{directoryWitness{n}, &registryWitness{node: n}, csiWitness{n}, diskWitness{n}, replacementWitness{n}}
+	return []witness.Witness{directoryWitness{n}, &registryWitness{node: n}, csiWitness{n}, diskWitness{n}, replacementWitness{n}, runnerWitness{n}}
 }
 
 // askEach asks about each allocation on its own, so that an error about one is
@@ -58,7 +58,7 @@ func (directoryWitness) Source() drain.Source {
 
 func (w directoryWitness) List(context.Context, drain.Query) (drain.Findings, error) {
 	present, err := w.node.directories()
-	return drain.Findings{Present: present}, err
+	return drain.Findings{Present: present, Hazard: w.node.host.collectsAtOnce(len(present))}, err
 }
 
 func (directoryWitness) Clear(context.Context, drain.Alloc, drain.Leftover) error {

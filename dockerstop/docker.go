@@ -42,7 +42,7 @@ type Config struct {
 	// KeepExited is set if Nomad's gc.container is off, so that exited task
 	// containers stay by design.
 	KeepExited bool
-	// InUse reports whether the node has a Docker driver.
+	// InUse reports whether Nomad uses Docker on this host, or has. It must be quick.
 	InUse func() bool
 }
 
@@ -102,6 +102,8 @@ func (d *Docker) Containers(ctx context.Context, known map[string]bool) ([]Conta
 	})
 	if err != nil {
 		return nil, d.explain(err)
+	} else if listed == nil {
+		return nil, d.explain(errors.New("the answer is not a list"))
 	}
 	ours := map[string]bool{}
 	for _, c := range listed {

@@ -27,9 +27,9 @@ const (
 // tier is the allocations that are stopped together: the workloads, the system
 // jobs of one priority, or the plugins.
 type tier struct {
-	stage    Stage
-	priority int
-	allocs   []*tracked
+	stage  Stage
+	place  place
+	allocs []*tracked
 	// time is the longest that those still running may take, with a margin.
 	time time.Duration
 }
@@ -41,8 +41,8 @@ func tiersOf(sorted []*tracked, ignoreSystem bool) []tier {
 		if ignoreSystem && t.Type == System {
 			continue
 		}
-		if last := tiers[len(tiers)-1]; last.stage != t.stage() || last.priority != t.tier() {
-			tiers = append(tiers, tier{stage: t.stage(), priority: t.tier()})
+		if last := tiers[len(tiers)-1]; last.place != t.place() {
+			tiers = append(tiers, tier{stage: t.stage(), place: t.place()})
 		}
 		last := &tiers[len(tiers)-1]
 		last.allocs = append(last.allocs, t)

@@ -19,17 +19,17 @@ func (m *Machine) clearLeftovers() {
 		return
 	}
 	for _, t := range m.sorted {
-		if m.run != nil && m.run.ignores(t) {
+		if m.terms().ignores(t) {
 			continue
 		}
 		for _, source := range m.sources {
 			f := t.findings[source.Name]
-			if f == nil || f.doubt != "" {
+			if f == nil || f.doubt != "" || source.Runner {
 				continue
 			}
 			for _, leftover := range f.leftovers {
 				if m.mayClear(source, t, f, leftover) {
-					m.clear(source, t, leftover)
+					m.clearLeftover(source, t, leftover)
 				}
 			}
 		}
@@ -44,7 +44,7 @@ func (m *Machine) mayClear(source Source, t *tracked, f *finding, leftover Lefto
 	}
 	// Nothing bounds a poststop task, even where the servers have given up on the client.
 	poststop := slices.ContainsFunc(t.Tasks, func(task Task) bool { return task.Poststop && task.Name == leftover.Task })
-	if poststop && leftover.Blocks == Stopped && t.listed && !t.ended() {
+	if poststop && leftover.Blocks == Stopped && !t.ended() && !t.dropped {
 		return false
 	}
 	if t.overAt == 0 {
@@ -61,7 +61,7 @@ func (m *Machine) mayClear(source Source, t *tracked, f *finding, leftover Lefto
 	return t.Status.Final() || m.pastStopTime(t)
 }
 
-func (m *Machine) clear(source Source, t *tracked, leftover Leftover) {
+func (m *Machine) clearLeftover(source Source, t *tracked, leftover Leftover) {
 	key := callKey{verb: Clear, subject: source.Name, which: leftover.ID}
 	if !m.ready(key, clearAgainAfter) || !m.recent() {
 		return

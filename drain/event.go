@@ -80,19 +80,35 @@ func (r *run) once(event Event) {
 	}
 }
 
-// note rebuilds the drain's memory from an event, new or from the journal.
-func (r *run) note(event Event) {
-	r.said[event.topic()] = true
+// story is a drain's memory of its own events.
+type story struct {
+	said     map[topic]bool
+	involved map[string]bool
+	// finished holds the batch allocations that were seen to end by themselves.
+	finished map[string]bool
+	harms    []Harm
+}
+
+func newStory(past []Event) story {
+	s := story{said: map[topic]bool{}, involved: map[string]bool{}, finished: map[string]bool{}}
+	for _, event := range past {
+		s.note(event)
+	}
+	return s
+}
+
+func (s *story) note(event Event) {
+	s.said[event.topic()] = true
 	if event.Alloc == nil {
 		return
 	}
 	if event.Kind == KindFound {
-		r.involved[event.Alloc.ID] = true
+		s.involved[event.Alloc.ID] = true
 	}
 	if event.Kind == KindHarm && event.Code == "batch_rerun" {
-		r.finished[event.Alloc.ID] = true
+		s.finished[event.Alloc.ID] = true
 	}
 	if event.Kind == KindHarm {
-		r.harms = append(r.harms, Harm{Code: event.Code, Alloc: *event.Alloc, Message: event.Message})
+		s.harms = append(s.harms, Harm{Code: event.Code, Alloc: *event.Alloc, Message: event.Message})
 	}
 }

@@ -73,9 +73,6 @@ func (r *run) findMissingReplacement(t *tracked) {
 	if g.Blocked != "" {
 		text += ": " + g.Blocked
 	}
-	if t.MigratesDisk {
-		text += "; its ephemeral disk stays on this node"
-	}
 	r.harm(t, "no_replacement", text)
 }
 

@@ -1,6 +1,8 @@
 package drain_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,8 +37,9 @@ func TestAnIdleNodeInServiceAsksTheServersNextToNothing(t *testing.T) {
 	if w.asked != asked || w.steps-steps > 1000 {
 		t.Errorf("a quiet hour took %d calls and %d steps", w.asked-asked, w.steps-steps)
 	}
+	// Nomad's registry, Consul and the plugin are each asked once about what has ended.
 	w.churn(60, "default")
-	if w.asked-asked > 2 || w.broken != "" {
+	if w.asked-asked > 3*60 || w.broken != "" {
 		t.Errorf("an hour of batch jobs took %d calls; %s", w.asked-asked, w.broken)
 	}
 }
@@ -46,6 +49,8 @@ func TestAnIdleMachineForgetsWhatHasGone(t *testing.T) {
 		t.Run(namespace, func(t *testing.T) {
 			w := idleWorld()
 			w.hidden = "hidden"
+			// Each witness has one entry from its first use.
+			w.churn(1, "default")
 			before := w.machine.Size()
 			w.churn(60, namespace)
 			j := newJob("leaky", drain.Batch)
@@ -61,10 +66,30 @@ func TestAnIdleMachineForgetsWhatHasGone(t *testing.T) {
 				w.publish(false)
 				w.run(time.Minute, nil)
 			}
-			// Each witness has one entry from its first use.
 			if after := w.machine.Size(); after > before+2 || len(w.remembered) != 3 {
 				t.Errorf("it held %d entries and now holds %d, with %d allocations in the journal", before, after, len(w.remembered))
 			}
 		})
+	}
+}
+
+func TestAWitnessThatNeverAnswersDoesNotFillTheJournal(t *testing.T) {
+	const bound = 5000
+	w := idleWorld()
+	w.down["balancer"], w.recording = failing, true
+	j := newJob("report", drain.Batch)
+	j.spec.Tasks[0].State, j.spec.Status = drain.TaskDead, drain.Complete
+	w.crash()
+	for i := range bound + 2 {
+		a := &alloc{job: j, record: j.spec, tasks: j.spec.Tasks, collected: true}
+		a.record.ID, a.record.Modified = fmt.Sprint("a", len(w.allocs)+1), int64(i)
+		w.allocs, w.remembered[a.record.ID] = append(w.allocs, a), a.record
+	}
+	w.startAgent()
+	w.run(second, nil)
+
+	_, oldest := w.remembered["a4"]
+	if told := strings.Count(strings.Join(w.lines, "\n"), "[warning/forgotten]"); len(w.remembered) != 3+bound || told != 2 || oldest {
+		t.Errorf("the journal holds %d allocations, the oldest (%t) among them, and %d were told of", len(w.remembered), oldest, told)
 	}
 }

@@ -39,18 +39,26 @@ type Machine struct {
 	// readDoneAt is when a Read last worked, unless an answer that was asked
 	// for earlier has since replaced part of it.
 	readDoneAt Instant
-	gap        string
-	allocs     map[string]*tracked
+	// readTook is how long it took, and watchErr why the blocking queries fail.
+	readTook time.Duration
+	watchErr error
+	gap      string
+	allocs   map[string]*tracked
 	// sorted holds the same allocations in the order in which they are shown.
 	sorted    []*tracked
 	witnesses map[string]*witnessState
 
 	// Answers that were asked for before these moments must be renewed.
-	readFrom, askFrom Instant
-	tidyUntil         Instant
+	readFrom, askFrom, aheadFrom Instant
+	tidyFrom, tidyUntil          Instant
 
 	// outSince is when the node left service or a drain began, or else zero.
 	outSince Instant
+	proof    proof
+	// toldClear is set if the last word on the node was "clear", and unclearAt is
+	// since when that has been untrue.
+	toldClear bool
+	unclearAt Instant
 
 	run  *run
 	last *State
@@ -72,14 +80,16 @@ func New(now Instant, settings Settings, sources []Source, remembered []Alloc) *
 	return m
 }
 
-// Configure replaces the settings and the witnesses. What the former witnesses
-// said no longer counts.
+// Configure replaces the settings and the witnesses. Of what the former ones said,
+// only a confirmation counts on, and only for a witness of the same name and basis.
 func (m *Machine) Configure(settings Settings, sources []Source) {
 	m.settings, m.sources = settings, sources
+	m.proof = proof{}
 	clear(m.witnesses)
 	for _, source := range sources {
 		m.witnesses[source.Name] = &witnessState{}
 		delete(m.calls, askKey(source.Name))
+		delete(m.calls, source.censusKey())
 	}
 	for _, t := range m.sorted {
 		clear(t.findings)
@@ -95,12 +105,12 @@ func (m *Machine) Refresh(now Instant) {
 // Tidy allows leftovers of ended allocations to be cleared without a drain.
 func (m *Machine) Tidy(now Instant, period time.Duration) {
 	m.Refresh(now)
-	m.tidyUntil = now.Add(period)
+	m.tidyFrom, m.tidyUntil = now, now.Add(period)
 }
 
 // Observe takes an answer to a blocking query.
 func (m *Machine) Observe(now Instant, view View) {
-	m.now = now
+	m.now, m.watchErr = now, nil
 	node, list := m.nodeRead, m.listRead
 	if view.Node != nil && m.nodeRead.accept(view.AskedAt, now, view.Node.Index) {
 		m.node = *view.Node
@@ -113,13 +123,17 @@ func (m *Machine) Observe(now Instant, view View) {
 	}
 }
 
+// ObserveFailure takes the error of a blocking query. It stands until the next answer.
+func (m *Machine) ObserveFailure(err error) { m.watchErr = err }
+
 // Finish takes the result of an action.
 func (m *Machine) Finish(now Instant, result Result) {
 	m.now = now
-	if result.Action.Verb == Read && result.Err == nil && !result.View.complete() {
+	if result.Action.Verb == Read && result.Err == nil && !result.View.answers(result.Action) {
 		result.Err = errEmptyAnswer
 	}
 	if !m.settle(result) {
+		m.takeLateRead(result)
 		return
 	}
 	switch result.Action.Verb {
@@ -144,11 +158,14 @@ func (m *Machine) Step(now Instant) Work {
 	for _, t := range m.sorted {
 		m.judge(t)
 	}
+	m.noteServers()
 	if m.run != nil {
 		m.run.step()
 	}
 	if m.run == nil {
 		m.forget()
+		m.advanceProof()
+		m.tellStanding()
 	}
 	if !m.active() {
 		m.forgetRequests()
@@ -157,6 +174,7 @@ func (m *Machine) Step(now Instant) Work {
 	m.clearLeftovers()
 	m.askWitnesses()
 	m.readServers()
+	m.saveAllocs()
 
 	work := m.work
 	m.work = Work{}
@@ -176,8 +194,8 @@ func (m *Machine) track(id string) *tracked {
 func (m *Machine) sort() {
 	slices.SortFunc(m.sorted, func(a, b *tracked) int {
 		return cmp.Or(
-			cmp.Compare(a.stage().rank(), b.stage().rank()),
-			cmp.Compare(a.tier(), b.tier()),
+			cmp.Compare(a.place().stage, b.place().stage),
+			cmp.Compare(a.place().priority, b.place().priority),
 			cmp.Compare(a.Namespace, b.Namespace),
 			cmp.Compare(a.Job, b.Job),
 			cmp.Compare(a.Group, b.Group),

@@ -1,46 +1,61 @@
 package drain
 
-import (
-	"slices"
-	"strings"
-)
+import "slices"
 
 // narrate tells each allocation's progress, cause before effect.
 func (r *run) narrate(tiers []tier) {
 	for _, tier := range tiers {
 		for _, t := range tier.allocs {
 			r.watchRerun(t)
-			if !r.involved[t.ID] && !r.involve(t) {
-				continue
+			if r.involved[t.ID] || r.involve(t) {
+				r.narrateProgress(t)
+				r.findHarms(t)
 			}
-			if t.hiddenAt != 0 && t.overAt == 0 && r.provedAt >= t.hiddenAt {
-				r.once(Event{Kind: KindWarning, Code: "hidden", Alloc: t.ref(), Message: r.hiddenReason()})
-			}
-			if t.listed && t.Unwanted && !r.finished[t.ID] {
-				r.once(Event{Kind: KindStopping, Alloc: t.ref(), Message: "stopping"})
-			}
-			r.narrateConfirmations(t)
-			r.findHarms(t)
+			r.watchDisk(t)
 		}
 	}
+}
+
+func (r *run) narrateProgress(t *tracked) {
+	if t.hiddenAt != 0 && t.overAt == 0 && r.provedAt >= t.hiddenAt {
+		r.once(Event{Kind: KindWarning, Code: "hidden", Alloc: t.ref(), Message: r.hiddenReason()})
+	}
+	if t.listed && t.Unwanted && !r.finished[t.ID] {
+		r.once(Event{Kind: KindStopping, Alloc: t.ref(), Message: "stopping"})
+	}
+	r.narrateConfirmations(t)
+}
+
+// movedUnseen reports whether Nomad's part of this drain ended an allocation
+// before its list was first read. Both times are on the servers' clock.
+func (r *run) movedUnseen(t *tracked) bool {
+	return t.listed && t.Marked && (r.Adopted || (r.early && r.node.Mark == r.ID)) &&
+		r.node.DrainStarted != 0 && t.Modified >= r.node.DrainStarted
 }
 
 // involve brings an allocation into the timeline. One that ended before the
 // drain and left nothing is confirmed like any other, but silently.
 func (r *run) involve(t *tracked) bool {
 	var text string
+	earlier := false
 	switch {
-	case t.overAt == 0 && t.listed:
-		text = "must leave (" + string(t.Type) + ", " + string(t.Status) + ")"
+	case t.listed && !t.closed(), r.movedUnseen(t):
+		text, t.moved = "must leave ("+string(t.Type)+", "+string(t.Status)+")", true
+		if t.overAt != 0 {
+			// Its replacement may count now.
+			r.judge(t)
+		}
+	case r.runnerWord(t) != nil:
+		text, earlier = "is over for the servers, but "+r.whyNotOver(t), !t.moved
 	case t.overAt == 0 && t.hiddenAt != 0 && r.provedAt >= t.hiddenAt && (t.onRoll || r.rollTaken() || r.rollFailed()):
 		text = "is on this host, but not in the servers' list"
 	case t.overAt != 0 && slices.Contains(t.answers[:], Left) && r.leftSinceEnd(t):
-		text = "has ended, but " + r.waitsFor(t)
+		text, earlier = "has ended, but "+r.waitsFor(t), true
 	default:
 		return false
 	}
 	r.emit(Event{Kind: KindFound, Alloc: t.ref(), Stage: t.stage(), Message: text})
-	if t.overAt != 0 {
+	if earlier {
 		r.once(Event{Kind: KindNotice, Code: endedEarlier, Alloc: t.ref(), Message: "it ended before this drain"})
 	}
 	return true
@@ -79,22 +94,11 @@ func (r *run) narrateConfirmations(t *tracked) {
 		f := t.findings[source.Name]
 		switch {
 		case f == nil:
-		case f.note != "":
+		case f.note != "" && f.askedAt >= t.closedAt:
 			r.once(Event{Kind: KindNotice, Code: "limited_evidence", Alloc: t.ref(), Source: source.Name, Message: f.note})
 		case source.Advisory && f.askedAt >= t.overAt && f.describe() != "":
 			r.once(Event{Kind: KindWarning, Code: "advisory", Alloc: t.ref(), Source: source.Name,
 				Message: source.Name + " (advisory): " + f.describe()})
 		}
 	}
-}
-
-func (f *finding) describe() string {
-	if f.doubt != "" {
-		return "unknown: " + f.doubt
-	}
-	whats := make([]string, len(f.leftovers))
-	for i, leftover := range f.leftovers {
-		whats[i] = leftover.What
-	}
-	return strings.Join(whats, ", ")
 }

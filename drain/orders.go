@@ -39,6 +39,8 @@ type nodeOrders struct {
 	nodeChangedAt Instant
 	// nudged is set once a drain that is open on an empty node has been renewed.
 	nudged bool
+	// early is set if the first was sent before the list had been read.
+	early bool
 }
 
 // wish is the part of a drain's state that an order carries to Nomad.
@@ -48,6 +50,11 @@ type wish struct {
 }
 
 func (r *run) wants() wish { return wish{r.ForceAt, r.Widened} }
+
+// ordersSettled reports whether Nomad has been told all that it is going to be.
+func (r *run) ordersSettled() bool {
+	return !r.Reorder && !r.busy(orderKey) && !r.busy(endKey) && !r.calledOff()
+}
 
 // onTheirTerms reports whether the deadline is someone else's to set and to act on.
 func (r *run) onTheirTerms() bool { return r.Adopted && !r.Request.Shutdown }
@@ -124,7 +131,7 @@ func (r *run) theirDeadline() Instant {
 
 // needsOrder reports whether a new plan has to be sent to Nomad.
 func (r *run) needsOrder(tiers []tier) bool {
-	working := slices.ContainsFunc(tiers[0].allocs, func(t *tracked) bool { return t.overAt == 0 })
+	working := slices.ContainsFunc(tiers[0].allocs, func(t *tracked) bool { return t.overAt == 0 && !t.closed() })
 	switch {
 	case r.onTheirTerms():
 		return false
@@ -240,7 +247,8 @@ func (r *run) followTerms(nodeChanged bool) {
 		r.ForceAt, r.Reorder = min(r.ForceAt, theirs), theirs > r.ForceAt
 	} else {
 		r.ForceAt, r.Reorder = theirs, false
-		r.EndsAt = budget{forceAt: theirs, endsAt: r.EndsAt, need: timeFor(tiersOf(r.sorted, r.Request.IgnoreSystem))}.fit(r.Request).endsAt
+		b := budget{forceAt: theirs, endsAt: r.EndsAt, need: timeFor(tiersOf(r.sorted, r.Request.IgnoreSystem))}
+		r.EndsAt = r.allowForSlowReads(b.fit(r.Request).endsAt)
 	}
 	r.emit(Event{Kind: KindNotice, Code: "terms_changed", Message: "someone changed the drain; its deadline is " + r.offset(r.ForceAt)})
 }

@@ -19,11 +19,40 @@ type Freshness struct {
 	OutOfService Instant
 }
 
+// How old the evidence may be.
+const (
+	// Blocking queries return at least every 50 s.
+	serversLimit = time.Minute
+	// The host's witnesses are asked every 30 s, and get 5 s.
+	hostLimit = 45 * time.Second
+)
+
+// hostSource stands for all the witnesses of the host.
+const hostSource = "host"
+
+// Doubts lists what keeps a snapshot of this freshness from being clear at a later moment.
+func (f Freshness) Doubts(now Instant) []Outstanding {
+	doubt := func(source, what string) []Outstanding {
+		return []Outstanding{{Source: source, State: Unknown, What: what}}
+	}
+	switch {
+	case now.Sub(f.Heard) > serversLimit:
+		return doubt("nomad", "the servers have not answered for "+brief(now.Sub(f.Heard)))
+	case f.Read < f.OutOfService:
+		return doubt("nomad", "the node has just changed, and has yet to be read again")
+	case f.Looked == 0:
+		return doubt(hostSource, "its witnesses have not been asked yet")
+	case now.Sub(f.Looked) > hostLimit:
+		return doubt(hostSource, "its witnesses have not answered for "+brief(now.Sub(f.Looked)))
+	}
+	return nil
+}
+
 // Freshness dates the evidence as of the last step.
 func (m *Machine) Freshness() Freshness {
 	f := Freshness{Heard: min(m.nodeRead.seenAt, m.listRead.seenAt), Read: m.readAt(), Looked: m.now, OutOfService: m.outSince}
 	for _, source := range m.sources {
-		if source.Local && source.Census {
+		if source.Local && (source.Roll || source.mustAnswer()) {
 			f.Looked = min(f.Looked, m.witnesses[source.Name].surveyedAt)
 		}
 	}
@@ -39,9 +68,19 @@ func (m *Machine) noteService() {
 	case m.run != nil || !known:
 	case m.node.Eligible:
 		// The last drain's terms end with the node's return.
-		m.last = nil
+		m.last, m.toldClear = nil, false
+		m.forgetMoves()
+		for _, t := range m.sorted {
+			t.setWitnesses(&t.NeverIn, nil)
+		}
 	default:
 		m.readFrom = max(m.readFrom, m.outSince)
+	}
+}
+
+func (m *Machine) forgetMoves() {
+	for _, t := range m.sorted {
+		t.moved = false
 	}
 }
 

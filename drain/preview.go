@@ -81,7 +81,7 @@ func (m *Machine) Preview(now Instant, request Request, c Circumstances) (Previe
 	if trouble := scratch.serverTrouble(); trouble != "" {
 		return Preview{}, errors.New(trouble)
 	}
-	f := forecast{run: &run{Machine: &scratch, said: map[topic]bool{}}, Circumstances: c, warnings: []Warning{}}
+	f := forecast{run: &run{Machine: &scratch, story: newStory(nil)}, Circumstances: c, warnings: []Warning{}}
 	switch {
 	case m.run != nil:
 		f.State = m.run.State
@@ -151,7 +151,7 @@ func (f *forecast) preview() Preview {
 
 // planStage also returns the latest end of the stage, were it to begin now.
 func (f *forecast) planStage(tier tier) (PlannedStage, Instant) {
-	stage := PlannedStage{Stage: tier.stage, Priority: tier.priority}
+	stage := PlannedStage{Stage: tier.stage, Priority: tier.allocs[0].tier()}
 	var expected time.Duration
 	lastTurn := f.now
 	ahead := map[groupKey]int{}

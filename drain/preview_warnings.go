@@ -20,8 +20,8 @@ func (f *forecast) warnOfNode(tiers []tier) {
 	if text := f.budget.warning(f.From, f.Request, tiers); text != "" {
 		f.warn("budget", nil, text)
 	}
-	for _, item := range f.outstanding(f.Request.IgnoreSystem) {
-		if item.Alloc == nil && item.State == Unknown {
+	for _, item := range f.outstanding(f.Request) {
+		if item.Alloc == nil && item.State == Unknown && item.What != unfinishedProof {
 			f.warn("source_unknown", nil, item.Source+" is unknown, and the drain would wait for it: "+item.What)
 		}
 	}
@@ -35,6 +35,7 @@ func (f *forecast) warnOfHarms(tier tier) {
 		}
 	}
 	for _, t := range tier.allocs {
+		f.warnOfDisk(t)
 		switch group := groups[t.groupKey()]; {
 		case t.hidden() && t.overAt == 0:
 			f.warn("hidden", t, f.hiddenReason()+"; its stop cannot be planned or confirmed")
@@ -48,6 +49,16 @@ func (f *forecast) warnOfHarms(tier tier) {
 		case len(group) > 0 && group[0] == t:
 			f.warnOfService(t, len(group))
 		}
+	}
+}
+
+func (f *forecast) warnOfDisk(t *tracked) {
+	switch risk := f.diskRisk(t); {
+	case !t.unmoved() || !t.keepsData():
+	case !t.MigratesDisk:
+		f.warn("disk_lost", t, stickyOnly)
+	case risk != "":
+		f.warn("disk_at_risk", t, risk)
 	}
 }
 

@@ -16,16 +16,13 @@ type run struct {
 	// resumedAt is when this process took the drain up.
 	resumedAt Instant
 
-	said     map[topic]bool
-	involved map[string]bool
-	// finished holds the batch allocations that were seen to end by themselves.
-	finished map[string]bool
-	harms    []Harm
-
+	story
 	nodeOrders
 	groups map[groupKey]*groupState
-	// Each is when a condition became true, and zero while it is false.
-	confirmedAt, verifyFrom, witnessedAt Instant
+	// confirmedAt is since when the node has been vacated, or else zero.
+	confirmedAt Instant
+	// aheadOf is the tier before which the witnesses were last asked.
+	aheadOf place
 	// silent holds the sources whose silence has been reported.
 	silent map[string]bool
 }
@@ -36,6 +33,10 @@ func (m *Machine) Begin(now Instant, id string, request Request) {
 	if m.run != nil {
 		m.run.join(request)
 		return
+	}
+	// A wait for replacements that ran out of time is taken up again.
+	if !m.terms().WaitReplacements {
+		m.forgetMoves()
 	}
 	request.ResumeAfterBoot = request.ResumeAfterBoot || request.Shutdown
 	state := State{ID: id, Request: request, Started: now, From: now, Stage: Workloads, ForceAt: Never, EndsAt: m.provisionalEnd(request)}
@@ -54,24 +55,27 @@ func (m *Machine) provisionalEnd(request Request) Instant {
 }
 
 // Restore takes up a drain of this boot from the journal, with its events so far.
+// Of one that has ended, it takes the terms on which the node is clear.
 func (m *Machine) Restore(now Instant, state State, past []Event) {
 	m.now = now
+	told := newStory(past)
+	for id := range told.involved {
+		if t := m.allocs[id]; t != nil {
+			t.moved = true
+		}
+	}
 	if state.Verdict != nil {
-		m.last = &state
+		m.last, m.toldClear = &state, state.Verdict.Clear
 		return
 	}
-	m.askFrom = now
+	m.askFrom, m.proof = now, proof{}
 	m.run = &run{
-		Machine: m, State: state, saved: state, resumedAt: now,
-		said: map[topic]bool{}, involved: map[string]bool{}, finished: map[string]bool{},
+		Machine: m, State: state, saved: state, resumedAt: now, story: told,
 		groups: map[groupKey]*groupState{}, silent: map[string]bool{},
 	}
 	m.run.orderedAt, m.run.ordered = now, m.run.wants()
-	for _, event := range past {
-		m.run.note(event)
-	}
 	for id := range m.run.involved {
-		m.track(id).everListed = true
+		m.track(id).everSeen = true
 	}
 	m.sort()
 	// Back-off from before the drain must not slow it.
@@ -107,7 +111,7 @@ func (m *Machine) CallOffShutdown(now Instant) {
 	default:
 		r.Request, r.Before = *r.Before, nil
 		r.From, r.Planned, r.EndsAt = now, false, r.provisionalEnd(r.Request)
-		r.confirmedAt, r.verifyFrom = 0, 0
+		r.confirmedAt, r.proof = 0, proof{}
 	}
 }
 
@@ -142,10 +146,10 @@ func (r *run) join(request Request) {
 	}
 	merged.Monitor = false
 	r.Request = merged
-	r.confirmedAt, r.verifyFrom = 0, 0
+	r.confirmedAt, r.proof = 0, proof{}
 }
 
-func (r *run) ignores(t *tracked) bool { return r.Request.IgnoreSystem && t.Type == System }
+func (r *run) ignores(t *tracked) bool { return r.Request.ignores(t) }
 
 func (r *run) step() {
 	r.advance()
@@ -173,7 +177,7 @@ func (r *run) advance() {
 		r.narrate(tiers)
 		if r.Begun {
 			r.stopInOrder(tiers)
-			if r.verify(tiers) {
+			if r.verify() {
 				return
 			}
 		}
@@ -184,6 +188,7 @@ func (r *run) advance() {
 // plan works out the budget from a recent view, once there is one.
 func (r *run) plan() {
 	if !r.readSince(r.From) || !r.recent() {
+		r.startWithoutList()
 		return
 	}
 	if !r.Sent && !r.Begun {
@@ -204,14 +209,42 @@ func (r *run) plan() {
 	case r.Request.Shutdown && r.Begun:
 		b.forceAt = min(b.forceAt, r.ForceAt)
 	}
-	r.Planned, r.ForceAt, r.EndsAt, r.Squeeze = true, b.forceAt, b.endsAt, b.squeeze
-	r.Reorder = r.needsOrder(tiers)
+	r.Planned, r.ForceAt, r.EndsAt, r.Squeeze = true, b.forceAt, r.allowForSlowReads(b.endsAt), b.squeeze
+	r.Reorder = r.needsOrder(tiers) && (!r.early || !r.Begun || r.ordered != r.wants())
 
 	r.emit(Event{Kind: KindNotice, Code: "budget", Message: fmt.Sprintf("node %s (%s): deadline %s, timeout %s",
 		r.node.Name, ShortID(r.node.ID), r.offset(r.ForceAt), r.offset(r.EndsAt))})
 	if warning := b.warning(r.From, r.Request, tiers); warning != "" {
 		r.emit(Event{Kind: KindWarning, Code: "budget", Message: warning})
 	}
+}
+
+// startWithoutList takes the node out of service although its list is slow to
+// come. A deadline that has to be worked out from the jobs follows with the plan.
+func (r *run) startWithoutList() {
+	q, c := r.Request, r.calls[nodeKey]
+	if r.Sent || r.Begun || q.Monitor || !r.due(r.From.Add(quietFor)) || (r.nodeRead.gotAt != 0 && !r.node.Eligible) {
+		return
+	}
+	if c == nil || c.err != nil || c.doneAt < r.From || r.now.Sub(c.doneAt) > recentFor {
+		if r.ready(nodeKey, 0) {
+			r.issue(nodeKey, Action{NodeOnly: true})
+		}
+		return
+	}
+	r.takeOrAdopt()
+	if r.early = true; q.Timeout == 0 || q.Deadline > 0 || q.Force {
+		r.ForceAt = planBudget(r.From, q, nil).forceAt
+	}
+	r.order(r.deadlineForNomad())
+}
+
+// allowForSlowReads puts off an end that nobody has set.
+func (r *run) allowForSlowReads(endsAt Instant) Instant {
+	if r.Request.Timeout != 0 {
+		return endsAt
+	}
+	return endsAt.Add(slowReads * r.slowness())
 }
 
 func (r *run) offset(at Instant) string {
@@ -247,19 +280,21 @@ func (r *run) letGo() {
 func (r *run) reportSilence() {
 	r.reportOne("nomad", readKey, r.serverTrouble())
 	for _, source := range r.sources {
-		if source.Required || source.Advisory || r.coversAny(source) {
-			r.reportOne(source.Name, askKey(source.Name), r.witnessTrouble(source))
+		key := askKey(source.Name)
+		if source.Required && r.witnesses[source.Name].censusAt < r.resumedAt {
+			key = source.censusKey()
+		}
+		if source.mustAnswer() || source.Advisory || r.coversAny(source) {
+			r.reportOne(source.Name, key, r.callTrouble(key))
 		}
 	}
 }
 
 func (r *run) reportOne(name string, key callKey, trouble string) {
-	c := r.calls[key]
-	if c == nil {
-		return
-	}
+	c := r.call(key)
 	if c.issuedAt != 0 {
 		r.due(c.issuedAt.Add(quietFor))
+		r.due(c.issuedAt.Add(quietFor + r.slowness()))
 	}
 	waitingSince := c.failingSince
 	if waitingSince == 0 {

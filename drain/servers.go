@@ -13,16 +13,37 @@ const (
 	recentFor = 500 * time.Millisecond
 	// idleProofEvery spaces the proofs for an allocation that the list lacks.
 	idleProofEvery = 5 * time.Minute
+	// slowReads is how many reads a drain waits for one after another, at most.
+	slowReads = 8
 )
 
 var (
 	readKey = callKey{verb: Read}
+	nodeKey = callKey{verb: Read, which: "node"}
 	// A Nomad agent that is exiting answers with success and no data.
 	errEmptyAnswer = errors.New("the answer from Nomad was empty")
 )
 
-func (v View) complete() bool {
-	return v.Node != nil && v.Node.Index != 0 && v.List != nil && v.List.Index != 0
+func (v View) answers(read Action) bool {
+	return v.Node != nil && v.Node.Index != 0 && (read.NodeOnly || (v.List != nil && v.List.Index != 0))
+}
+
+// takeLateRead uses a read that was given up on, and learns how long the next may take.
+func (m *Machine) takeLateRead(result Result) {
+	if result.Action.key == readKey && result.Err == nil {
+		m.readTook = m.now.Sub(result.Action.At)
+		if m.Observe(m.now, result.View); m.readAt() >= result.View.AskedAt && m.listRead.gotAt == m.now {
+			m.readDoneAt = m.now
+		}
+	}
+}
+
+// slowness is how long a read takes, if that is long enough to allow for.
+func (m *Machine) slowness() time.Duration {
+	if m.readTook < quietFor/2 {
+		return 0
+	}
+	return m.readTook
 }
 
 func (m *Machine) takeRead(result Result) {
@@ -33,7 +54,10 @@ func (m *Machine) takeRead(result Result) {
 		return
 	}
 	m.Observe(m.now, result.View)
-	m.readDoneAt = m.now
+	if result.Action.NodeOnly {
+		return
+	}
+	m.readDoneAt, m.readTook = m.now, m.now.Sub(result.Action.At)
 	// A proof whose list was overtaken has shown nothing, and is tried again.
 	if result.Action.Prove && (!result.View.List.Whole || m.wholeAt >= result.View.AskedAt) {
 		m.provedAt = result.Action.At
@@ -46,11 +70,8 @@ func (m *Machine) takeList(askedAt Instant, list *List) {
 	for _, alloc := range list.Allocs {
 		listed[alloc.ID] = true
 		t := m.track(alloc.ID)
-		if t.Stranger() || t.Index != alloc.Index {
-			changed = true
-			m.work.Remember = append(m.work.Remember, alloc)
-		}
-		t.Alloc, t.everListed, t.collected = alloc, true, false
+		t.update(alloc)
+		changed = changed || t.unsaved
 	}
 	for _, t := range m.sorted {
 		t.listed = listed[t.ID]
@@ -117,7 +138,7 @@ func (m *Machine) readServers() {
 		return
 	}
 	if m.ready(readKey, pause) {
-		m.issue(readKey, Action{Prove: prove})
+		m.issue(readKey, Action{Prove: prove, Timeout: max(nomadTimeout, 2*m.readTook)})
 	}
 }
 
@@ -127,8 +148,10 @@ func (m *Machine) serverTrouble() string {
 	switch {
 	case c != nil && c.err != nil && c.doneAt >= m.heardAt():
 		return c.err.Error()
-	case c != nil && c.issuedAt != 0 && m.now.Sub(c.issuedAt) >= quietFor:
+	case c != nil && c.issuedAt != 0 && m.now.Sub(c.issuedAt) >= quietFor+m.slowness():
 		return "Nomad has not answered for " + brief(m.now.Sub(c.issuedAt))
+	case m.watchErr != nil && m.run == nil:
+		return m.watchErr.Error()
 	case m.heardAt() == 0:
 		return "Nomad has not answered yet"
 	}

@@ -32,6 +32,7 @@ type agent struct {
 
 	// These break the rules on purpose, from outside.
 	tamperResult func(*drain.Result)
+	tamperSource func(*drain.Source)
 	tamperWork   func(*world, *drain.Work)
 }
 
@@ -42,9 +43,9 @@ func (w *world) startAgent() {
 	for _, id := range slices.Sorted(maps.Keys(w.remembered)) {
 		remembered = append(remembered, w.remembered[id])
 	}
-	w.machine = drain.New(w.now, w.settings, witnesses(w.advisory), remembered)
+	w.machine = drain.New(w.now, w.settings, w.sources(), remembered)
 	w.machine.Refresh(w.now)
-	if w.draining() {
+	if w.draining() || (w.state != nil && w.eligibleAt < w.verdictAt && w.state.Verdict.Outcome != drain.OutcomeRefused) {
 		w.machine.Restore(w.now, *w.state, w.events)
 	}
 	w.startedAt, w.watchedAt[true], w.watchedAt[false] = w.now, w.now, w.now
@@ -99,6 +100,7 @@ func (w *world) stepWith(written func()) bool {
 	}
 	w.wake = work.Wake
 	w.checkPace(work)
+	w.checkStanding()
 	for _, action := range work.Actions {
 		w.logAction(action)
 		w.checkAction(action)
@@ -119,7 +121,7 @@ func (w *world) journal(work drain.Work) {
 	}
 	for _, a := range work.Remember {
 		w.remembered[a.ID] = a
-		w.find(a.ID).everRead = true
+		w.find(a.ID).everRead = w.find(a.ID).everRead || !a.Stranger()
 	}
 	for _, id := range work.Forget {
 		delete(w.remembered, id)

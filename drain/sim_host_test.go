@@ -7,7 +7,8 @@ import (
 	"github.com/drainhold/drainhold/drain"
 )
 
-// This file models the host: Nomad's client, and what each witness can see.
+// This file models Nomad's client. It follows the client's source, and not what
+// the rules expect of it.
 
 // trace is something of an allocation that one witness can see.
 type trace struct {
@@ -15,30 +16,13 @@ type trace struct {
 	drain.Leftover
 }
 
-// witnesses returns sources like the agent's own, and one plugin.
-func witnesses(advisory bool) []drain.Source {
-	is := func(c ...drain.Confirmation) []drain.Confirmation { return c }
-	return []drain.Source{
-		{Name: "directories", Local: true, Census: true, Roll: true},
-		{Name: "docker", Local: true, Census: true, Confirms: is(drain.Stopped, drain.Removed),
-			Covers: func(a drain.Alloc) bool { return a.Stranger() || a.UsesDriver("docker") }},
-		{Name: "processes", Local: true, Census: true, Confirms: is(drain.Stopped),
-			Covers: func(a drain.Alloc) bool { return a.Stranger() || a.UsesDriver("exec") }},
-		{Name: "registry", Census: true, Required: true, Confirms: is(drain.Deregistered),
-			Covers: func(a drain.Alloc) bool { return a.NomadServices }},
-		{Name: "consul", Confirms: is(drain.Deregistered), Covers: func(a drain.Alloc) bool { return a.ConsulServices }},
-		{Name: "csi", Confirms: is(drain.Released), Patience: 20 * time.Second, Covers: func(a drain.Alloc) bool { return len(a.Volumes) > 0 }},
-		{Name: "disk", Confirms: is(drain.Released), Covers: func(a drain.Alloc) bool { return a.MigratesDisk }},
-		{Name: "replacements", Confirms: is(drain.Released), OnRequest: true, Covers: func(a drain.Alloc) bool { return a.Next != "" }},
-		{Name: "balancer", Confirms: is(drain.Deregistered), Advisory: advisory, Covers: func(a drain.Alloc) bool { return len(a.Addresses) > 0 }},
-	}
-}
-
-func (a *alloc) leave(source, kind, state string, blocks drain.Confirmation) {
+func (a *alloc) leave(source, kind, state string, blocks drain.Confirmation) *trace {
 	id := kind + "-" + a.record.ID
+	a.erase(kind)
 	a.traces = append(a.traces, trace{source, drain.Leftover{
-		ID: id, AllocID: a.record.ID, Blocks: blocks, What: id + " is " + state, Clearable: source != "disk",
+		ID: id, AllocID: a.record.ID, Blocks: blocks, What: id + " is " + state, Clearable: source != "disk" && kind != "stage",
 	}})
+	return &a.traces[len(a.traces)-1]
 }
 
 func (a *alloc) erase(kind string) {
@@ -46,122 +30,223 @@ func (a *alloc) erase(kind string) {
 }
 
 // tidy is Nomad's own cleanup, which may fail without a word.
-func (a *alloc) tidy(source, kind string) {
-	if !a.job.leaks[source] {
+func (w *world) tidy(a *alloc, source, kind string) {
+	if !a.job.leaks[source] && !w.stopped[source] {
 		a.erase(kind)
 	}
 }
 
-func (a *alloc) runner() string {
+func (a *alloc) runtime() string {
 	if a.record.UsesDriver("docker") {
 		return "docker"
 	}
 	return "processes"
 }
 
+// later has the client go on with an allocation, unless it has given it up by then.
+func (w *world) later(a *alloc, d time.Duration, do func()) {
+	w.after(d, func() {
+		if a.runner {
+			do()
+		}
+	})
+}
+
+// status is worked out from the tasks alone: one failure makes it final, and a
+// task in its shutdown_delay makes it pending.
+func (a *alloc) status() drain.Status {
+	has := func(state drain.TaskState) bool {
+		return slices.ContainsFunc(a.tasks, func(t drain.Task) bool { return t.State == state })
+	}
+	switch {
+	case !a.runner && a.dir && !a.finished(), a.job.fails && a.tasks[0].State == drain.TaskDead:
+		return drain.Failed
+	case has(drain.TaskRunning):
+		return drain.Running
+	case has(drain.TaskPending):
+		return drain.Pending
+	}
+	return drain.Complete
+}
+
+func (a *alloc) finished() bool {
+	return !slices.ContainsFunc(a.tasks, func(t drain.Task) bool { return t.State != drain.TaskDead })
+}
+
 func (w *world) start(a *alloc) {
 	j := a.job
-	a.dir, a.local = true, drain.Alloc{Status: drain.Running, Tasks: slices.Clone(j.spec.Tasks)}
-	for i, task := range a.local.Tasks {
-		a.local.Tasks[i].State = drain.TaskRunning
-		if task.Poststop {
-			a.local.Tasks[i].State = drain.TaskPending
-		}
+	a.dir, a.runner, a.tasks = true, true, slices.Clone(j.spec.Tasks)
+	for i := range a.tasks {
+		a.tasks[i].State = drain.TaskPending
 	}
-	a.leave(a.runner(), "task", "running", drain.Stopped)
-	a.traces[0].Task = "main"
-	if a.runner() == "docker" {
+	if a.runtime() == "docker" {
+		w.dockerInUse = true
+	}
+	if j.pulls == 0 {
+		w.runMain(a)
+	} else {
+		a.pulling = true
+		w.later(a, j.pulls, func() { w.endPull(a) })
+	}
+	if a.runtime() == "docker" {
 		a.leave("docker", "pause", "still there", drain.Removed)
 	}
-	if j.spec.NomadServices {
-		a.leave("registry", "service", "registered", drain.Deregistered)
-	}
-	if j.spec.ConsulServices {
-		a.leave("consul", "check", "registered", drain.Deregistered)
-	}
-	if j.balanced {
-		a.leave("balancer", "target", "in the pool", drain.Deregistered)
+	if j.pulls == 0 {
+		a.register()
 	}
 	if len(j.spec.Volumes) > 0 {
 		a.leave("csi", "claim", "held", drain.Released)
 	}
+	if j.staged {
+		a.leave("csi", "stage", "mounted", drain.Released)
+	}
 	if j.batch() && j.runs > 0 {
-		w.after(j.runs, func() {
+		w.later(a, j.pulls+j.runs, func() {
 			if !a.stopping {
 				a.stopping = true
-				a.deregister()
+				w.deregister(a)
 				w.endTask(a, false)
 			}
 		})
 	}
 }
 
-func (a *alloc) deregister() {
-	a.tidy("registry", "service")
-	a.tidy("consul", "check")
-	a.tidy("balancer", "target")
+func (w *world) runMain(a *alloc) {
+	a.tasks[0].State = drain.TaskRunning
+	a.leave(a.runtime(), "task", "running", drain.Stopped).Task = "main"
 }
 
-func (w *world) stopTasks(a *alloc) {
+// endPull starts the task even if it is no longer wanted: a stop does not end a pull.
+func (w *world) endPull(a *alloc) {
+	a.pulling = false
+	w.runMain(a)
+	w.report(a)
 	if a.stopping {
+		w.kill(a)
+	} else {
+		a.register()
+	}
+}
+
+func (a *alloc) register() {
+	if a.job.spec.NomadServices {
+		a.leave("registry", "service", "registered", drain.Deregistered)
+	}
+	if a.job.spec.ConsulServices {
+		a.leave("consul", "check", "registered", drain.Deregistered)
+	}
+	if a.job.balanced {
+		a.leave("balancer", "target", "in the pool", drain.Deregistered)
+	}
+}
+
+func (w *world) deregister(a *alloc) {
+	w.tidy(a, "registry", "service")
+	w.tidy(a, "consul", "check")
+	w.tidy(a, "balancer", "target")
+}
+
+// stopTasks is the client hearing that an allocation is no longer wanted.
+func (w *world) stopTasks(a *alloc) {
+	a.heardLost = a.heardLost || (!a.collected && a.record.Status == drain.Lost)
+	if a.stopping || !a.runner {
 		return
 	}
 	a.stopping = true
-	a.deregister()
-	main := &a.local.Tasks[0]
+	w.deregister(a)
+	switch {
+	case a.restarting:
+		w.endTask(a, false)
+	case !a.pulling:
+		w.kill(a)
+	}
+}
+
+func (w *world) kill(a *alloc) {
+	main := &a.tasks[0]
 	if main.ShutdownDelay > 0 {
 		main.State = drain.TaskPending
 		w.report(a)
 	}
-	w.after(main.ShutdownDelay, func() {
+	w.later(a, main.ShutdownDelay, func() {
 		main.Signalled = true
 		if !a.job.stuck {
-			w.after(min(a.job.exits, main.KillTimeout), func() { w.endTask(a, a.job.exits > main.KillTimeout) })
+			w.later(a, min(a.job.exits, main.KillTimeout), func() { w.endTask(a, a.job.exits > main.KillTimeout) })
 		}
 	})
 }
 
 func (w *world) endTask(a *alloc, killed bool) {
-	main := &a.local.Tasks[0]
+	main := &a.tasks[0]
 	if main.State == drain.TaskDead {
 		return
 	}
-	main.State, main.Killed = drain.TaskDead, killed
-	if a.record.MigratesDisk {
-		w.after(a.job.poststop+4*time.Second, func() { a.erase("disk") })
-	}
-	if a.job.fails {
-		// The status is final at once, even while a poststop task runs.
-		a.local.Status = drain.Failed
-	}
-	if a.runner() == "docker" {
+	main.State, main.Killed, a.restarting = drain.TaskDead, killed, false
+	if a.runtime() == "docker" {
 		a.erase("task")
 	} else {
-		a.tidy("processes", "task")
+		w.tidy(a, "processes", "task")
+	}
+	if a.job.serves != "" {
+		w.stopped[a.job.serves] = true
+		w.noteSilence(a)
 	}
 	if a.job.poststop == 0 {
 		w.complete(a)
 		return
 	}
-	a.local.Tasks[1].State = drain.TaskRunning
-	a.leave(a.runner(), "poststop", "running", drain.Stopped)
-	a.traces[len(a.traces)-1].Task = "after"
+	if a.job.fetches > 0 {
+		w.report(a)
+	}
+	w.later(a, a.job.fetches, func() { w.runPoststop(a) })
+}
+
+// runPoststop does not look at the servers' record, unless that has said "lost".
+func (w *world) runPoststop(a *alloc) {
+	end := func() {
+		a.tasks[1].State = drain.TaskDead
+		w.complete(a)
+	}
+	if a.heardLost {
+		end()
+		return
+	}
+	a.tasks[1].State = drain.TaskRunning
+	a.leave(a.runtime(), "poststop", "running", drain.Stopped).Task = "after"
 	w.report(a)
 	w.after(a.job.poststop, func() {
-		a.erase("poststop")
-		a.local.Tasks[1].State = drain.TaskDead
-		w.complete(a)
+		if a.erase("poststop"); a.runner {
+			end()
+		}
 	})
 }
 
 // complete reports the final status, and only then runs the postrun hooks.
 func (w *world) complete(a *alloc) {
-	if !a.job.fails {
-		a.local.Status = drain.Complete
-	}
 	w.report(a)
-	w.after(100*time.Millisecond, func() { a.tidy("docker", "pause") })
-	w.after(a.job.unpublish, func() { a.tidy("csi", "claim") })
+	w.after(100*time.Millisecond, func() { w.tidy(a, "docker", "pause") })
+	w.after(a.job.unpublish, func() { w.tidy(a, "csi", "claim") })
+	w.after(12*time.Second, func() { a.erase("stage") })
+	w.after(150*time.Millisecond, func() { w.destroy(a) })
+}
+
+// destroy deletes the directory of an allocation that has ended, whatever it has
+// left elsewhere, once its record is collected or if the disk is too full.
+func (w *world) destroy(a *alloc) {
+	if a.runner && a.finished() && (a.collected || w.diskFull) {
+		a.dir = false
+	}
+}
+
+// giveUp is the client restarting without an allocation's driver. It reports a
+// failure with the tasks as they were, and never touches the allocation again.
+func (w *world) giveUp(a *alloc) {
+	if !a.runner || !a.dir || a.finished() {
+		return
+	}
+	a.runner = false
+	a.erase("stage")
+	w.report(a)
 }
 
 // report sends the client's status, again and again until it gets through.
@@ -175,46 +260,22 @@ func (w *world) report(a *alloc) {
 	})
 }
 
-func (w *world) witness(source string, query drain.Query) drain.Findings {
-	var findings drain.Findings
-	asked := make(map[string]bool, len(query.Allocs))
-	for _, a := range query.Allocs {
-		asked[a.ID] = true
-	}
-	for _, a := range w.allocs {
-		id := a.record.ID
-		if source == "directories" && a.dir {
-			findings.Present = append(findings.Present, id)
-		}
-		if !asked[id] && (!query.Census || (source == "registry" && a.record.Namespace == w.hidden)) {
-			continue
-		}
-		if asked[id] && w.down[source] == doubting {
-			if findings.Doubts == nil {
-				findings.Doubts = map[string]string{}
-			}
-			findings.Doubts[id] = "the answer was filtered"
-			continue
-		}
-		for _, t := range a.traces {
-			if t.source == source {
-				findings.Leftovers = append(findings.Leftovers, t.Leftover)
-			}
-		}
-		if source == "replacements" && slices.ContainsFunc(a.job.elsewhere, func(m *drain.Member) bool {
-			return m.ID == a.record.Next && !m.Healthy && !m.Unhealthy
-		}) {
-			findings.Leftovers = append(findings.Leftovers,
-				drain.Leftover{ID: id, AllocID: id, Blocks: drain.Released, What: "its replacement is not yet healthy"})
-		}
-	}
-	return findings
-}
-
+// clearTrace is drainhold's own stop or removal. To a client that still wants
+// the task, its end is a crash.
 func (w *world) clearTrace(a *alloc, leftover drain.Leftover) {
-	if leftover.Task == "main" && a.local.Tasks[0].State != drain.TaskDead {
-		a.stopping = true
-		w.endTask(a, true)
-	}
+	ran := slices.ContainsFunc(a.traces, func(t trace) bool { return t.ID == leftover.ID })
 	a.traces = slices.DeleteFunc(a.traces, func(t trace) bool { return t.ID == leftover.ID })
+	switch {
+	case !ran || leftover.Task != "main" || !a.runner || a.frozen || a.tasks[0].State == drain.TaskDead:
+	case a.stopping:
+		w.endTask(a, true)
+	default:
+		a.restarting, a.tasks[0].State = true, drain.TaskPending
+		w.later(a, 15*time.Second, func() {
+			if a.restarting {
+				a.restarting = false
+				w.runMain(a)
+			}
+		})
+	}
 }

@@ -16,10 +16,14 @@ type job struct {
 	// exits is how long a task takes after its signal, runs how long batch work
 	// lasts, and poststop and unpublish how long those take.
 	exits, runs, poststop, unpublish time.Duration
+	// pulls and fetches are how long the main and the poststop task take to start.
+	pulls, fetches time.Duration
+	// serves is the witness that stops answering with it.
+	serves string
 	// leaks holds the witnesses at which Nomad fails to clean up.
 	leaks map[string]bool
 	// stuck makes Nomad's kill fail, and fails makes the main task end badly.
-	stuck, fails, noRoom, unhealthy, balanced bool
+	stuck, fails, noRoom, unhealthy, balanced, staged bool
 
 	allocs    []*alloc
 	elsewhere []*drain.Member
@@ -30,13 +34,20 @@ type job struct {
 // alloc is the truth about one allocation.
 type alloc struct {
 	job *job
-	// record is the servers' copy and local the client's.
-	record, local       drain.Alloc
-	collected, everRead bool
+	// record is the servers' copy, and tasks are as the client has them.
+	record                             drain.Alloc
+	tasks                              []drain.Task
+	collected, everRead, foundInConsul bool
 	// Each is when the servers learned or decided so.
 	unwantedAt, workDoneAt drain.Instant
 
-	dir, stopping bool
+	// runner is set unless the client has given it up, and frozen while the client does nothing.
+	dir, runner, frozen                      bool
+	pulling, restarting, stopping, heardLost bool
+	// diskLost is set if its directory went before its replacement had the data.
+	diskLost bool
+	// stoppedInTurn is set if drainhold asked for its stop before any deadline.
+	stoppedInTurn bool
 	traces        []trace
 }
 
@@ -76,17 +87,19 @@ func (w *world) place(j *job) *alloc {
 	a.record.ID = fmt.Sprintf("a%d", len(w.allocs)+1)
 	w.allocs, j.allocs = append(w.allocs, a), append(j.allocs, a)
 	w.start(a)
-	a.record.Status, a.record.Tasks = a.local.Status, slices.Clone(a.local.Tasks)
+	a.record.Status, a.record.Tasks = a.status(), slices.Clone(a.tasks)
 	w.write(a)
 	return a
 }
 
 func (w *world) write(a *alloc) {
 	w.index++
-	a.record.Index = w.index
+	a.record.Index, a.record.Modified = w.index, w.seconds()
 	w.publish(false)
 	w.tickSoon()
 }
+
+func (w *world) seconds() int64 { return int64(w.now) / int64(time.Second) }
 
 func (w *world) writeNode() {
 	w.index++
@@ -126,6 +139,9 @@ func (w *world) startDrain(order drain.Order, exit bool) {
 	n := &w.node
 	if !n.Draining || order.Mark != "" || exit {
 		n.Mark, n.ExitDrain = order.Mark, exit
+	}
+	if !n.Draining {
+		n.DrainStarted = w.seconds()
 	}
 	terms := drain.Terms{Deadline: order.Deadline, IgnoreSystem: order.IgnoreSystem}
 	changed := !n.Draining || n.Terms != terms || order.Deadline > 0
@@ -242,8 +258,9 @@ func (w *world) schedule(a *alloc, replaced bool) {
 	if replaced && !j.noRoom && j.spec.Type != drain.System && j.spec.Type != drain.Sysbatch {
 		member := &drain.Member{ID: "r" + a.record.ID[1:], Live: true}
 		j.elsewhere, a.record.Next = append(j.elsewhere, member), member.ID
-		if j.spec.MigratesDisk && a.local.Tasks[0].State != drain.TaskDead {
+		if j.spec.MigratesDisk {
 			a.leave("disk", "disk", "being copied", drain.Released)
+			w.copyDisk(a)
 		}
 		w.after(j.spec.MinHealthy, func() {
 			member.Healthy, member.Unhealthy = !j.unhealthy, j.unhealthy
@@ -256,6 +273,19 @@ func (w *world) schedule(a *alloc, replaced bool) {
 	}
 }
 
+// copyDisk is the replacement's client fetching a disk, which it starts on once
+// the servers are done with the allocation.
+func (w *world) copyDisk(a *alloc) {
+	if !a.terminal() && !a.collected {
+		w.after(time.Second, func() { w.copyDisk(a) })
+		return
+	}
+	w.after(4*time.Second, func() {
+		a.diskLost = !a.dir
+		a.erase("disk")
+	})
+}
+
 func (w *world) unwant(a *alloc) {
 	a.record.Unwanted, a.unwantedAt = true, w.now
 	w.write(a)
@@ -264,7 +294,7 @@ func (w *world) unwant(a *alloc) {
 
 // lose marks an allocation lost, as when its client was cut off, which has yet to hear of it.
 func (w *world) lose(a *alloc) {
-	if a.wanted() {
+	if !a.collected && !a.terminal() {
 		a.record.Status, a.record.Unwanted, a.unwantedAt = drain.Lost, true, w.now
 		w.write(a)
 	}
@@ -283,7 +313,10 @@ func (w *world) takeStatus(a *alloc) {
 	if a.collected {
 		return
 	}
-	a.record.Status, a.record.Tasks = a.local.Status, slices.Clone(a.local.Tasks)
+	a.record.Status, a.record.Tasks = a.status(), slices.Clone(a.tasks)
+	if a.record.Status == drain.Failed && a.unwantedAt == 0 {
+		a.unwantedAt = w.now
+	}
 	if a.record.Tasks[0].State == drain.TaskDead && a.workDoneAt == 0 {
 		a.workDoneAt = w.now
 	}
@@ -294,11 +327,20 @@ func (w *world) takeStatus(a *alloc) {
 	}
 }
 
-// collectGarbage ends no blocking query, and may lower the list's index.
+// collectGarbage spares only what is wanted or reads running. It ends no blocking
+// query, and may lower the list's index.
 func (w *world) collectGarbage() {
 	for _, a := range w.allocs {
-		a.collected = a.collected || a.terminal()
-		a.dir = a.dir && (!a.collected || len(a.traces) > 0)
+		if a.collected || a.wanted() || a.record.Status == drain.Running {
+			continue
+		}
+		a.collected = true
+		w.after(20*time.Millisecond, func() {
+			if !a.frozen {
+				w.stopTasks(a)
+				w.destroy(a)
+			}
+		})
 	}
 }
 

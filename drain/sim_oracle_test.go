@@ -3,9 +3,11 @@ package drain_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/health"
 )
 
 // oracle judges the safety rules on the model's truth. The one allowance is the
@@ -16,8 +18,10 @@ type oracle struct {
 	// readAt is when the last read that the machine has had was asked for.
 	readAt, startedAt drain.Instant
 	// What the requests of the current drain ask for.
-	shutdown, derived bool
-	forceAt, endsAt   drain.Instant
+	shutdown bool
+	// derived holds those that leave the deadline to drainhold, with when each was made.
+	derived         map[drain.Instant]drain.Request
+	forceAt, endsAt drain.Instant
 	// orderedAt is when its first order took effect, or it adopted a drain.
 	orderedAt drain.Instant
 	// What an operator has done: anything, a cancellation, a drain.
@@ -25,6 +29,11 @@ type oracle struct {
 	// theirsHolds is set while Nomad's deadline is the operator's.
 	theirsHolds bool
 
+	// eligibleAt is when the node last took work, and verdictAt when a drain last ended.
+	eligibleAt, verdictAt drain.Instant
+
+	// silencedEarly is set if a witness's job ended before it could be asked about everything.
+	silencedEarly bool
 	// calmAt is when the faults end, and clearAt since when the node is truly clear.
 	calmAt, clearAt drain.Instant
 	// quietAt is since when the servers have stood still, at quietIndex, without reason.
@@ -51,7 +60,7 @@ func (w *world) fail(rule, format string, args ...any) {
 
 func (w *world) noteRequest(request drain.Request) {
 	if !w.draining() {
-		w.shutdown, w.derived, w.forceAt, w.endsAt, w.orderedAt = false, false, drain.Never, drain.Never, 0
+		w.shutdown, w.derived, w.forceAt, w.endsAt, w.orderedAt = false, map[drain.Instant]drain.Request{}, drain.Never, drain.Never, 0
 	} else if w.shutdown {
 		return
 	}
@@ -63,7 +72,7 @@ func (w *world) noteRequest(request drain.Request) {
 	case request.NoDeadline || request.Monitor:
 		w.endsAt = drain.Never
 	default:
-		w.derived = true
+		w.derived[w.now] = request
 	}
 	if request.Timeout > 0 {
 		w.endsAt = w.now.Add(request.Timeout)
@@ -71,7 +80,13 @@ func (w *world) noteRequest(request drain.Request) {
 }
 
 func (w *world) noteResult(result drain.Result) {
-	if result.Action.Verb == drain.Read && result.View.Node != nil && w.now.Sub(result.Action.At) <= result.Action.Timeout+time.Second {
+	inTime := w.now.Sub(result.Action.At) < result.Action.Timeout+time.Second
+	for _, leftover := range result.Findings.Leftovers {
+		if result.Action.Source == "consul" && inTime {
+			w.find(leftover.AllocID).foundInConsul = true
+		}
+	}
+	if result.Action.Verb == drain.Read && result.View.List != nil && result.View.Node != nil && inTime {
 		w.readAt = result.Action.At
 	}
 }
@@ -104,10 +119,44 @@ func (w *world) operatorCancels(eligible bool) {
 	}
 }
 
+// leastDeadline is the manual's rule for a deadline that follows from a timeout:
+// it leaves each stage the time of its slowest stop, and a shutdown's sweep its share.
+func (w *world) leastDeadline(request drain.Request) time.Duration {
+	if request.Timeout == 0 {
+		return time.Hour
+	}
+	slowest := map[string]time.Duration{}
+	for _, a := range w.allocs {
+		stop := a.job.spec.Tasks[0].ShutdownDelay + a.job.spec.Tasks[0].KillTimeout
+		if a.job.poststop > 0 {
+			stop += 10 * second
+		}
+		stage, margin := fmt.Sprint(a.record.Priority, a.job.serves), 2*second
+		if a.job.workload() {
+			stage, margin = "workloads", 6*second
+		} else if a.record.Plugin {
+			stage = "plugins"
+		}
+		slowest[stage] = max(slowest[stage], stop+margin)
+		if a.collected || a.record.Namespace == w.hidden {
+			// Of a stranger nothing is known but Nomad's defaults.
+			slowest["workloads"] = max(slowest["workloads"], 11*second)
+		}
+	}
+	need := 2 * second
+	for _, stop := range slowest {
+		need += stop
+	}
+	if request.Shutdown {
+		need += min(need, request.Timeout/4)
+	}
+	return max(0, request.Timeout-need)
+}
+
 // mayForceAt is the earliest deadline that anybody has asked for and not withdrawn.
 func (w *world) mayForceAt() drain.Instant {
-	if w.derived && (w.shutdown || !w.state.Adopted) {
-		w.forceAt = min(w.forceAt, w.state.ForceAt)
+	for at, request := range w.derived {
+		w.forceAt = min(w.forceAt, at.Add(w.leastDeadline(request)))
 	}
 	switch {
 	case w.theirsAt == 0:
@@ -133,15 +182,25 @@ func (w *world) remains(ignoreSystem bool, allocs func(*alloc) bool) string {
 				return t.What
 			}
 		}
+		if a.mayStart() {
+			return "the client can still start a task of " + a.record.ID
+		}
 	}
 	return ""
 }
 
+// mayStart reports whether the client has a task in hand. A frozen one first hears that it is lost.
+func (a *alloc) mayStart() bool { return a.runner && !a.frozen && !a.finished() }
+
 // counts reports whether a trace keeps the node from being clear. Of a job that
 // was collected before the agent could read it, only a census can find anything.
 func (w *world) counts(a *alloc, t trace) bool {
-	if a.collected && !a.everRead {
-		return t.source == "docker" || t.source == "processes"
+	if t.source == "disk" && (!a.dir || a.collected) {
+		return false
+	} else if a.collected && !a.everRead {
+		// Consul is searched too, but a failure of that search is only reported.
+		return t.source == "docker" || t.source == "processes" || t.ID == "stage-"+a.record.ID ||
+			(t.source == "registry" && a.record.Namespace != w.hidden) || (t.source == "consul" && a.foundInConsul)
 	}
 	return t.source != "balancer" || !w.advisory
 }
@@ -165,11 +224,17 @@ func (w *world) checkEvent(event drain.Event) {
 		w.orderedAt = w.readAt
 	}
 	if event.Kind == drain.KindConfirmed {
+		if w.find(event.Alloc.ID).mayStart() {
+			w.fail("false confirmation", "%s, but its client can still start a task", event.Confirmation)
+		}
 		for _, t := range w.find(event.Alloc.ID).traces {
 			if t.Blocks == event.Confirmation && w.counts(w.find(event.Alloc.ID), t) {
 				w.fail("false confirmation", "%s, but %s", event.Confirmation, t.What)
 			}
 		}
+	}
+	if event.Verdict != nil {
+		w.verdictAt = w.now
 	}
 	switch verdict := event.Verdict; {
 	case verdict == nil:
@@ -177,12 +242,59 @@ func (w *world) checkEvent(event drain.Event) {
 		if what := w.remains(verdict.IgnoredSystem, everything); what != "" {
 			w.fail("false clear", "%s", what)
 		}
+		w.checkDisks(verdict)
 		// A request that the agent has given up on may still arrive.
 		if (w.node.Eligible || (w.node.Draining && w.flaky == 0)) && w.meddledAt < w.readAt {
 			w.fail("false clear", "the node is eligible or draining")
 		}
 	case verdict.Outcome == drain.OutcomeCancelled && w.meddledAt == 0:
 		w.fail("false cancellation", "nobody cancelled")
+	}
+}
+
+// checkDisks looks for data that this drain lost without a word.
+func (w *world) checkDisks(verdict *drain.Verdict) {
+	for _, event := range w.events {
+		if event.Kind != drain.KindFound || !strings.HasPrefix(event.Message, "must leave") {
+			continue
+		}
+		a := w.find(event.Alloc.ID)
+		lost := a.diskLost || (!a.dir && slices.ContainsFunc(a.traces, func(t trace) bool { return t.source == "disk" }))
+		if lost && !slices.ContainsFunc(verdict.Harms, func(h drain.Harm) bool { return h.Code == "disk_lost" && h.Alloc.ID == a.record.ID }) {
+			w.fail("silent loss", "the disk of %s", a.record.ID)
+		}
+	}
+}
+
+// drained is the answer of `drainhold check drained`.
+func (w *world) drained() health.Result {
+	result, _ := health.State{Now: w.now, Stepped: w.now, Snapshot: w.machine.Snapshot(w.now), Freshness: w.machine.Freshness()}.Check("drained")
+	return result
+}
+
+// checkStanding judges the health check between drains.
+func (w *world) checkStanding() {
+	// What was placed since the servers were last read cannot be known.
+	if w.draining() || w.node.Eligible || w.machine.Freshness().Read <= w.eligibleAt {
+		return
+	}
+	result := w.drained()
+	if passing := result.Level == health.Passing; passing != w.machine.Snapshot(w.now).Clear {
+		w.fail("two answers", "the status differs from %s", result)
+	} else if !passing {
+		return
+	}
+	ignored := w.state != nil && w.state.Request.IgnoreSystem
+	if what := w.remains(ignored, everything); what != "" {
+		w.fail("false check", "%s", what)
+	}
+	if w.state == nil || w.state.Verdict.Clear || w.verdictAt < w.eligibleAt || w.meddledAt != 0 {
+		return
+	}
+	for _, item := range w.state.Verdict.Outstanding {
+		if item.Source == "replacements" && item.Alloc != nil && w.find(item.Alloc.ID).awaitsReplacement() {
+			w.fail("false check", "the drain waited for the replacement of %s", item.Alloc.ID)
+		}
 	}
 }
 
@@ -199,6 +311,9 @@ func (w *world) checkAction(action drain.Action) {
 		w.fail("cancelled drain fought", "%s", action.Verb)
 	}
 	early := w.now < w.mayForceAt()
+	if action.Verb == drain.Stop && early && !a.record.Marked {
+		a.stoppedInTurn = true
+	}
 	switch {
 	case action.Verb == drain.StartDrain:
 		w.checkOrder(action.Order)
@@ -222,15 +337,15 @@ func (w *world) checkAction(action drain.Action) {
 }
 
 func (w *world) checkClearing(a *alloc, leftover drain.Leftover) {
-	main := a.local.Tasks[0]
+	main := a.tasks[0]
 	switch {
 	case a.wanted():
 		w.fail("wanted allocation touched", "%s", leftover.ID)
-	case leftover.Task == "after" && !a.collected:
+	case leftover.Task == "after" && a.runner:
 		w.fail("poststop task touched", "%s", leftover.ID)
-	case leftover.Blocks == drain.Stopped && main.State != drain.TaskDead && w.now.Sub(a.unwantedAt) < main.ShutdownDelay+main.KillTimeout:
+	case leftover.Blocks == drain.Stopped && a.runner && main.State != drain.TaskDead && w.now.Sub(a.unwantedAt) < main.ShutdownDelay+main.KillTimeout:
 		w.fail("orderly stop cut short", "%s", leftover.ID)
-	case leftover.Blocks == drain.Released && main.State != drain.TaskDead:
+	case leftover.Blocks == drain.Released && (a.mayStart() || slices.ContainsFunc(a.traces, func(t trace) bool { return t.Task != "" })):
 		w.fail("volume pulled from a live task", "%s", leftover.ID)
 	}
 }
@@ -251,6 +366,9 @@ func (w *world) checkOrderOfStages(a *alloc) {
 		if b.record.Namespace == w.hidden || b.collected || b.record.Plugin {
 			return false
 		}
+		if b.job.serves != "" || a.job.serves != "" {
+			return b.job.workload()
+		}
 		return b.job.workload() || a.record.Plugin || b.record.Priority < a.record.Priority
 	}
 	if what := w.remains(w.state.Request.IgnoreSystem, earlier); what != "" {
@@ -270,6 +388,15 @@ func (w *world) checkPace(work drain.Work) {
 	}
 }
 
+// beyondProof reports whether the node has got into a state that the manual says
+// is never called clear.
+func (w *world) beyondProof() bool {
+	return slices.ContainsFunc(w.allocs, func(a *alloc) bool {
+		// Without its job, nothing says when a stop is overdue, or which task is a poststop one.
+		return a.collected && !a.everRead && a.job.stuck && a.mayStart()
+	}) || w.silencedEarly
+}
+
 // watchTruth checks, after each happening, that the drain is not overstaying.
 func (w *world) watchTruth() {
 	if !w.draining() || w.machine == nil {
@@ -279,7 +406,7 @@ func (w *world) watchTruth() {
 	if w.now > max(w.endsAt, w.startedAt).Add(time.Millisecond) {
 		w.fail("timeout overrun", "by %s", w.now.Sub(w.endsAt))
 	}
-	if w.random == nil || w.hidden != "" || w.unprovable {
+	if w.random == nil || w.hidden != "" || w.unprovable || w.beyondProof() {
 		return
 	}
 	if w.index != w.quietIndex || !slices.ContainsFunc(w.allocs, (*alloc).heldUp) {
@@ -288,11 +415,11 @@ func (w *world) watchTruth() {
 		w.fail("stuck", "a stall has not been cured for %s", w.now.Sub(w.quietAt))
 	}
 	switch {
-	case w.node.Eligible || w.state.Request.WaitReplacements || w.remains(w.state.Request.IgnoreSystem, everything) != "":
+	case w.node.Eligible || (w.state.Request.WaitReplacements && slices.ContainsFunc(w.allocs, (*alloc).awaitsReplacement)) || w.remains(w.state.Request.IgnoreSystem, everything) != "":
 		w.clearAt = 0
 	case w.clearAt == 0:
 		w.clearAt = w.now
-	case w.now > max(w.clearAt, w.calmAt, w.startedAt, w.meddledAt).Add(promptly):
+	case w.now > max(w.clearAt, w.calmAt, w.startedAt, w.meddledAt, w.state.Started).Add(promptly):
 		w.fail("stuck", "the node has been clear for %s", w.now.Sub(w.clearAt))
 	}
 }
@@ -305,5 +432,16 @@ func (w *world) probe() {
 	work := w.machine.Step(w.now)
 	if len(work.Events)+len(work.Actions) > 0 || work.State != nil {
 		w.fail("missed wake-up", "events %+v, actions %+v, state %+v", work.Events, work.Actions, work.State)
+	}
+}
+
+// noteSilence excuses the rules if a witness's job ends while it is still needed,
+// unless they themselves stopped it, in their own time and knowing what it was.
+func (w *world) noteSilence(server *alloc) {
+	needed := slices.ContainsFunc(w.allocs, func(a *alloc) bool {
+		return a != server && (!a.finished() || len(a.traces) > 0) && (a.job.spec.ConsulServices || a.job.balanced || a.job.pulls > 0)
+	})
+	if !server.stoppedInTurn || w.calmAt > server.unwantedAt || (needed && w.untraceable) {
+		w.silencedEarly = true
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/health"
 )
 
 var onlySeed = flag.Uint64("seed", 0, "simulate only this seed, and print its transcript")
@@ -61,9 +62,11 @@ func (w *world) submitRandomJob() {
 	main.Driver, main.ShutdownDelay = pick(w, "docker", "exec"), pick(w, 0, 0, 3*second)
 	j.exits, j.runs, j.poststop = w.between(0, 6*second), w.between(0, 25*second), pick(w, 0, 0, 0, 3*second)
 	j.stuck, j.noRoom, j.unhealthy, j.balanced = w.chance(0.05), w.chance(0.1), w.chance(0.1), w.chance(0.15)
-	j.fails = w.chance(0.1)
+	j.fails, j.staged = w.chance(0.15), len(spec.Volumes) > 0 && w.chance(0.3)
+	j.pulls, j.fetches = pick(w, 0, 0, 0, w.between(0, 25*second)), pick(w, 0, w.between(0, 25*second))
+	leaky := pick(w, 0.1, 0.1, 0.1, 0.6)
 	for _, source := range []string{"docker", "processes", "registry", "consul", "csi", "balancer"} {
-		j.leaks[source] = w.chance(0.1)
+		j.leaks[source] = w.chance(leaky)
 	}
 	if kind == drain.Service {
 		w.submit(j, 1+w.random.IntN(3), w.random.IntN(3))
@@ -91,7 +94,7 @@ func (w *world) randomOrder() drain.Order {
 
 // randomMishap does one thing that a drain has to live with.
 func (w *world) randomMishap() {
-	switch w.random.IntN(14) {
+	switch w.random.IntN(17) {
 	case 0, 1, 2, 3:
 		name := pick(w, "nomad", "nomad", "status", "directories", "docker", "processes", "registry", "consul", "csi", "balancer", "start-drain", "stop")
 		state := pick(w, failing, hanging)
@@ -113,11 +116,16 @@ func (w *world) randomMishap() {
 		w.skew = pick(w, -time.Hour, -2*time.Minute, -20*second, 20*second, time.Hour)
 		w.logf("the wall clock is off by %s", w.skew)
 	case 8:
-		a := pick(w, w.allocs...)
-		w.logf("%s is lost", a.record.ID)
-		w.lose(a)
-		if w.chance(0.5) && a.record.Status == drain.Lost {
-			w.after(w.between(0, 10*second), func() { w.stopTasks(a) })
+		w.cutOff(pick(w, w.allocs...))
+	case 14, 15:
+		w.randomEnd()
+	case 16:
+		runtime := pick(w, "docker", "processes")
+		w.logf("the client restarts without its driver for %s", runtime)
+		for _, a := range w.allocs {
+			if a.runtime() == runtime && a.job.serves == "" {
+				w.giveUp(a)
+			}
 		}
 	case 9:
 		w.operatorCancels(w.chance(0.5))
@@ -153,16 +161,30 @@ func simulate(seed uint64, prepare func(*world)) *world {
 	for range 1 + w.random.IntN(4) {
 		w.submitRandomJob()
 	}
+	if w.chance(0.15) {
+		j := newJob("witness", drain.System)
+		j.serves, j.spec.Priority, w.untraceable = pick(w, "consul", "balancer"), pick(w, 20, 50, 90), w.chance(0.3)
+		w.submit(j, 1, 0)
+	}
+	w.diskFull = w.chance(0.1)
 	w.logf("symptoms %+v, hidden %q, unprovable %t", w.symptoms, w.hidden, w.unprovable)
+	// Some of the node's history may pass with no agent, or with an idle one.
+	w.live(pick(w, 0, 0, 0, 30*second, 60*second))
+	if w.chance(0.1) {
+		w.logf("docker is dead")
+		w.down["docker"] = failing
+		w.after(w.between(second, 45*second), func() { delete(w.down, "docker") })
+	}
 	w.startAgent()
-	w.run(6*second, nil)
+	w.live(pick(w, 6*second, 6*second, 100*second))
 
 	w.flaky, w.calmAt = pick(w, 0, 0, 0.05, 0.3), w.now
+	w.throttled, w.listTakes = pick(w, 0, 0, 0, 0.5), pick(w, 0, 0, 0, 0, 0, w.between(2*second, 15*second))
 	mishaps := w.random.IntN(5)
 	for range mishaps {
 		w.after(w.between(0, 20*second), w.randomMishap)
 	}
-	if w.flaky > 0 || mishaps > 0 {
+	if w.flaky > 0 || mishaps > 0 || w.throttled > 0 || w.listTakes > 0 || len(w.down) > 0 {
 		w.calmAt = w.now.Add(40*second + callsDie)
 	}
 	for range 20 {
@@ -177,19 +199,62 @@ func simulate(seed uint64, prepare func(*world)) *world {
 		w.operatorDrains(w.randomOrder())
 	}
 	flaky := w.flaky
-	w.after(30*second, func() { w.flaky = min(flaky, 1e-12) })
+	w.after(30*second, func() { w.flaky, w.throttled, w.listTakes = min(flaky, 1e-12), 0, 0 })
 	w.drainToVerdict(request)
-	if w.broken != "" || w.state.Verdict.Clear {
+	w.run(w.calmAt.Sub(w.now), nil)
+	if w.broken != "" || w.beyondProof() {
+		return w
+	}
+	w.awaitPassingCheck()
+	if w.broken != "" || (w.state.Verdict.Clear && w.chance(0.8)) {
 		return w
 	}
 
-	w.run(w.calmAt.Sub(w.now), nil)
 	w.hidden, w.unprovable, w.skew = "", false, 0
 	w.drainToVerdict(drain.Request{Deadline: 20 * second, Timeout: 5 * time.Minute})
-	if w.broken == "" && !w.state.Verdict.Clear {
+	if w.broken == "" && !w.state.Verdict.Clear && !w.beyondProof() {
 		w.fail("stuck", "not clear although the faults have ended")
 	}
 	return w
+}
+
+// awaitPassingCheck requires that a node which is truly empty is called clear without a drain.
+func (w *world) awaitPassingCheck() {
+	if w.node.Eligible || w.node.Draining || w.draining() || w.hidden != "" || w.unprovable || w.remains(false, everything) != "" {
+		return
+	}
+	passes := func() bool { return w.machine != nil && w.drained().Level == health.Passing }
+	if w.run(2*time.Minute, passes); !passes() && w.machine != nil {
+		w.fail("stuck", "the node is empty, but: %s", w.drained())
+	}
+}
+
+// live lets time pass in which jobs are stopped and records collected.
+func (w *world) live(period time.Duration) {
+	for range period / (20 * second) {
+		w.after(w.between(0, period), w.randomEnd)
+	}
+	w.run(period, nil)
+}
+
+// randomEnd stops an allocation's job, and soon collects what the servers let go.
+func (w *world) randomEnd() {
+	if a := pick(w, w.allocs...); a.wanted() && a.job.serves == "" && (!a.job.stuck || w.draining()) {
+		w.logf("%s is stopped by its owner", a.record.ID)
+		w.unwant(a)
+	}
+	w.after(w.between(0, 5*second), w.collectGarbage)
+}
+
+// cutOff has the servers give an allocation up. Its client is back in touch, but
+// slow to hear of that.
+func (w *world) cutOff(a *alloc) {
+	if !a.wanted() {
+		return
+	}
+	w.logf("%s is lost", a.record.ID)
+	w.lose(a)
+	w.after(w.between(0, 40*second), func() { w.stopTasks(a) })
 }
 
 func (w *world) drainToVerdict(request drain.Request) {
@@ -283,16 +348,46 @@ func TestTheSimulatorCatchesBrokenRules(t *testing.T) {
 		name, rule string
 		result     func(*drain.Result)
 		work       func(*world, *drain.Work)
+		source     func(*drain.Source)
 	}{
+		{name: "an allocation is over once the servers are done with it", rule: "false c", result: func(r *drain.Result) {
+			if r.Action.Source == "nomad" {
+				r.Findings = drain.Findings{}
+			}
+		}},
+		{name: "a client that gave an allocation up is waited for", rule: "stuck", source: func(s *drain.Source) { s.Runner = false }},
+		{name: "Docker need answer only for known allocations", rule: "false c", source: func(s *drain.Source) {
+			if s.Name == "docker" {
+				s.Covers = func(a drain.Alloc) bool { return a.UsesDriver("docker") }
+			}
+		}},
+		{name: "what the servers have collected is forgotten", rule: "false c", work: func(w *world, work *drain.Work) {
+			for _, a := range w.allocs {
+				if a.collected && !a.dir {
+					work.Forget = append(work.Forget, a.record.ID)
+				}
+			}
+		}},
+		{name: "a witness's own job is stopped like any other", rule: "stuck", source: func(s *drain.Source) { s.ServedBy = nil }},
+		{name: "a disk's loss is not told", rule: "silent loss", result: func(r *drain.Result) { r.Findings.Losses = nil }},
+		{name: "the deadline leaves more time than the stages need", rule: "pacing outrun", work: func(w *world, work *drain.Work) {
+			for i, action := range work.Actions {
+				if len(w.derived) > 0 && action.Order.Deadline > 5*second {
+					work.Actions[i].Order.Deadline -= 5 * second
+				}
+			}
+		}},
 		{name: "a doubt reads as gone", rule: "false c", result: func(r *drain.Result) { r.Findings.Doubts = nil }},
 		{name: "an error reads as gone", rule: "false c", result: func(r *drain.Result) {
 			if r.Action.Verb == drain.Ask {
 				r.Err = nil
 			}
 		}},
-		{name: "every list passes for whole", rule: "wanted allocation touched", result: func(r *drain.Result) {
+		{name: "whatever the list lacks is over", rule: "wanted allocation touched", result: func(r *drain.Result) {
 			if r.View.List != nil {
 				r.View.List.Whole = true
+			} else if r.Action.Source == "nomad" {
+				r.Findings = drain.Findings{}
 			}
 		}},
 		{name: "a finished batch allocation is stopped", rule: "finished batch touched", work: inject(drain.Stop, finished)},
@@ -327,8 +422,8 @@ func TestTheSimulatorCatchesBrokenRules(t *testing.T) {
 		{name: "it wakes without pause", rule: "spin", work: func(w *world, work *drain.Work) { work.Wake = w.now + 1 }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			for seed := range uint64(1000) {
-				if w := simulate(seed, func(w *world) { w.tamperResult, w.tamperWork = c.result, c.work }); strings.HasPrefix(w.broken, c.rule) {
+			for seed := range uint64(5000) {
+				if w := simulate(seed, func(w *world) { w.tamperResult, w.tamperWork, w.tamperSource = c.result, c.work, c.source }); strings.HasPrefix(w.broken, c.rule) {
 					t.Logf("seed %d: %s", seed, w.broken)
 					return
 				}

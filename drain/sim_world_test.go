@@ -47,6 +47,15 @@ type world struct {
 	flaky float64
 	// down is keyed by a witness, a verb, "nomad" or "status".
 	down map[string]outage
+	// stopped holds the witnesses whose job has ended, and untraceable is set if
+	// nothing shows which job that is.
+	stopped     map[string]bool
+	untraceable bool
+	// throttled is the chance that Nomad turns one request away, and listTakes
+	// is how long the list of allocations takes.
+	throttled             float64
+	listTakes             time.Duration
+	dockerInUse, diskFull bool
 	// skew is the error of the host's wall clock.
 	skew time.Duration
 	// watchedAt is when the blocking queries for the list and the node were sent.
@@ -59,11 +68,21 @@ type world struct {
 }
 
 func newWorld() *world {
-	w := &world{now: boot, down: map[string]outage{}, watchedAt: map[bool]drain.Instant{}, publishing: map[bool]bool{}}
+	w := &world{now: boot, down: map[string]outage{}, stopped: map[string]bool{}, watchedAt: map[bool]drain.Instant{}, publishing: map[bool]bool{}}
 	w.node, w.index = drain.Node{ID: "n1", Name: "worker", Index: 100, Ready: true, Eligible: true}, 100
 	w.settings = drain.Settings{ServerPatience: 30 * time.Second, RerunBatch: true}
 	w.remembered = map[string]drain.Alloc{}
+	w.endBlockingQueries()
 	return w
+}
+
+// endBlockingQueries answers them when their wait is over, though nothing has changed.
+func (w *world) endBlockingQueries() {
+	w.after(45*time.Second, func() {
+		w.publish(true)
+		w.publish(false)
+		w.endBlockingQueries()
+	})
 }
 
 func (w *world) after(d time.Duration, do func()) {
@@ -95,6 +114,9 @@ func (w *world) run(d time.Duration, done func() bool) {
 		// No two moments of a real clock are the same.
 		w.now = max(w.now+1, next.at)
 		next.do()
+		if w.node.Eligible {
+			w.eligibleAt = w.now
+		}
 		w.watchTruth()
 	}
 }
@@ -138,7 +160,7 @@ func (w *world) publish(node bool) {
 		if w.down["nomad"] != up || w.chance(w.flaky) {
 			return
 		}
-		w.after(w.latency(), func() {
+		w.after(w.latency()+w.slowness(view), func() {
 			if machine != nil && w.machine == machine {
 				w.watchedAt[node] = w.now
 				machine.Observe(w.now, view)
@@ -146,6 +168,13 @@ func (w *world) publish(node bool) {
 			}
 		})
 	})
+}
+
+func (w *world) slowness(view drain.View) time.Duration {
+	if view.List == nil {
+		return 0
+	}
+	return w.listTakes
 }
 
 var errReset = errors.New("connection reset")
@@ -156,7 +185,7 @@ func (w *world) call(action drain.Action) {
 	machine := w.machine
 	w.after(min(w.latency(), action.Timeout), func() {
 		state := max(w.down[string(action.Verb)], w.down[action.Source])
-		if action.Source == "" || action.Source == "registry" || action.Source == "csi" {
+		if action.Source == "" || slices.Contains(asksNomad, action.Source) {
 			state = max(state, w.down["nomad"])
 		}
 		result := drain.Result{Action: action}
@@ -165,7 +194,7 @@ func (w *world) call(action drain.Action) {
 			return
 		case state == refusing:
 			result.Err = fmt.Errorf("%w: the token may not %s", drain.ErrRefused, action.Verb)
-		case state == failing || w.chance(w.flaky/2):
+		case state == failing || w.stopped[action.Source] || w.chance(w.flaky/2) || (action.Source == "" && w.chance(w.throttled)):
 			result.Err = errReset
 		case action.Verb == drain.Read && w.chance(w.flaky/2):
 			result.View = drain.View{AskedAt: action.At, List: &drain.List{}}
@@ -175,7 +204,7 @@ func (w *world) call(action drain.Action) {
 				result = drain.Result{Action: action, Err: errReset}
 			}
 		}
-		w.after(w.latency(), func() {
+		w.after(w.latency()+w.slowness(result.View), func() {
 			if w.machine == machine {
 				w.finish(result)
 			}
@@ -195,7 +224,10 @@ func (w *world) apply(result *drain.Result) {
 	action := result.Action
 	switch action.Verb {
 	case drain.Read:
-		result.View = drain.View{AskedAt: action.At, Node: w.readNode(), List: w.readList(action.Prove)}
+		result.View = drain.View{AskedAt: action.At, Node: w.readNode()}
+		if !action.NodeOnly {
+			result.View.List = w.readList(action.Prove)
+		}
 	case drain.Ask:
 		result.Findings = w.witness(action.Source, action.Query)
 	case drain.Clear:

@@ -16,6 +16,8 @@ type Snapshot struct {
 	Drain *Progress `json:"drain,omitempty"`
 	// Rows leaves out allocations that ended outside a drain and left nothing.
 	Rows []Row `json:"allocations"`
+	// Clear is set if nothing is outstanding, and no drain has yet to say so.
+	Clear bool `json:"clear"`
 	// Outstanding is all that keeps the node from being clear.
 	Outstanding []Outstanding `json:"outstanding"`
 }
@@ -61,25 +63,24 @@ type Outstanding struct {
 // Snapshot describes the node as of the last step.
 func (m *Machine) Snapshot(now Instant) Snapshot {
 	m.now = now
-	// A node drained with its system jobs ignored stays clear on those terms.
-	ignoreSystem := m.last != nil && m.last.Request.IgnoreSystem && m.last.Verdict.Clear && !m.node.Eligible
+	terms := m.terms()
 	snapshot := Snapshot{Rows: []Row{}}
 	if m.nodeRead.gotAt != 0 {
 		node := m.node
 		snapshot.Node, snapshot.Age = &node, now.Sub(m.Freshness().Heard).Seconds()
 	}
 	if r := m.run; r != nil {
-		ignoreSystem = r.Request.IgnoreSystem
 		snapshot.Drain = &Progress{
 			ID: r.ID, Shutdown: r.Request.Shutdown, Adopted: r.Adopted, Stage: r.Stage,
 			Elapsed: now.Sub(r.Started).Seconds(), DeadlineIn: m.until(r.ForceAt), TimeoutIn: m.until(r.EndsAt),
 		}
 	}
-	snapshot.Outstanding = m.outstanding(ignoreSystem)
+	snapshot.Outstanding = m.outstanding(terms)
+	snapshot.Clear = m.run == nil && len(snapshot.Outstanding) == 0
 	for _, t := range m.sorted {
 		if t.overAt == 0 || slices.Contains(t.answers[:], Left) || m.doubted(t) || (m.run != nil && m.run.involved[t.ID]) {
 			row := m.row(t)
-			if row.Ignored = ignoreSystem && t.Type == System; row.Ignored {
+			if row.Ignored = terms.ignores(t); row.Ignored {
 				row.WaitsFor, row.TimeLeft = "nothing: system jobs are ignored", nil
 			}
 			snapshot.Rows = append(snapshot.Rows, row)
@@ -125,7 +126,7 @@ func (m *Machine) row(t *tracked) Row {
 	for i, confirmation := range confirmations {
 		row.Confirmations[confirmation] = cmp.Or(t.answers[i], Unknown)
 	}
-	row.Stopping = t.listed && (t.Marked || t.unwantedAt != 0) && *t.answer(Stopped) == Left
+	row.Stopping = t.listed && (t.Marked || t.unwantedAt != 0) && (*t.answer(Stopped) == Left || t.awaitsRunner())
 	switch {
 	case t.overAt != 0:
 	case t.unwantedAt != 0:
@@ -147,97 +148,26 @@ func (m *Machine) waitsFor(t *tracked) string {
 	return strings.Join(whats, "; ")
 }
 
-func (m *Machine) outstanding(ignoreSystem bool) []Outstanding {
-	items := []Outstanding{}
-	node := func(source string, state Answer, what string) {
-		items = append(items, Outstanding{Source: source, State: state, What: what})
-	}
-	if trouble := m.serverTrouble(); trouble != "" {
-		node("nomad", Unknown, trouble)
-	}
-	switch {
-	case m.nodeRead.gotAt == 0:
-	case m.node.Eligible:
-		node("nomad", Left, "the node is eligible for new work")
-	case m.node.Draining:
-		node("nomad", Left, "Nomad's drain is still open")
-	}
-	for _, source := range m.sources {
-		w := m.witnesses[source.Name]
-		roll := source.Roll && !m.rollTaken() && (m.wholeAt == 0 || m.gap != "")
-		if m.listRead.gotAt != 0 && (roll || (source.Required && w.censusAt < m.censusFrom())) {
-			what := cmp.Or(m.witnessTrouble(source), "not asked yet")
-			if roll && m.gap != "" {
-				what += "; and the servers' list may be incomplete: " + m.gap
-			}
-			node(source.Name, Unknown, what)
-		} else if trouble := m.witnessTrouble(source); trouble != "" && m.awaitsWitness(source, ignoreSystem) {
-			node(source.Name, Unknown, trouble)
-		}
-	}
-	for _, t := range m.sorted {
-		if !ignoreSystem || t.Type != System {
-			items = append(items, m.outstandingOf(t)...)
-		}
-	}
-	return items
-}
-
-// awaitsWitness reports whether an allocation that is not over will need this
-// witness. Its silence may be the very reason that the allocation does not end.
-func (m *Machine) awaitsWitness(source Source, ignoreSystem bool) bool {
-	return !source.Advisory && slices.ContainsFunc(m.sorted, func(t *tracked) bool {
-		return t.overAt == 0 && (!ignoreSystem || t.Type != System) && m.concerns(source, t)
-	})
-}
-
-func (m *Machine) outstandingOf(t *tracked) []Outstanding {
-	if t.overAt == 0 {
-		state := Left
-		if !t.listed {
-			state = Unknown
-		}
-		return []Outstanding{{Alloc: t.ref(), Source: "nomad", State: state, What: m.whyNotOver(t)}}
-	}
-	var items []Outstanding
-	for _, source := range m.sources {
-		if source.Advisory || !m.concerns(source, t) {
-			continue
-		}
-		add := func(state Answer, what string) {
-			items = append(items, Outstanding{Alloc: t.ref(), Source: source.Name, State: state, What: what})
-		}
-		f := t.findings[source.Name]
-		switch trouble := m.witnessTrouble(source); {
-		case f != nil && f.doubt != "":
-			add(Unknown, f.doubt)
-		case f == nil || f.askedAt < t.overAt:
-			add(Unknown, cmp.Or(trouble, "not asked yet"))
-		case trouble != "" && f.askedAt < m.askFrom:
-			add(Unknown, trouble)
-		default:
-			for _, leftover := range f.leftovers {
-				add(Left, leftover.What)
-			}
-		}
-	}
-	return items
-}
-
 func (m *Machine) hiddenReason() string {
 	return "the servers' list does not show it, and " + cmp.Or(m.gap, "the token is not known to have read-job in every namespace")
 }
 
 func (m *Machine) whyNotOver(t *tracked) string {
-	switch {
+	switch word := m.runnerWord(t); {
 	case m.listRead.gotAt == 0:
 		return "it was last known as " + cmp.Or(string(t.Status), "present")
-	case !t.listed:
+	case t.hidden():
 		return m.hiddenReason()
-	case !t.wanted() && !t.mainTasksLive() && t.anyTask(TaskRunning):
-		return "a poststop task is running"
 	case m.overdue(t):
 		return "its stop is overdue"
+	case word != nil && word.doubt != "":
+		return "it is not known whether its client can still start a task: " + word.doubt
+	case t.listed && !t.wanted() && !m.mainTasksLive(t) && t.anyTask(TaskRunning):
+		return "a poststop task is running"
+	case word != nil:
+		return word.describe()
+	case t.closed():
+		return "its client has yet to say whether it can still start a task"
 	case !t.wanted():
 		return "its tasks are stopping"
 	case t.Marked:
@@ -246,6 +176,8 @@ func (m *Machine) whyNotOver(t *tracked) string {
 		return "it is " + string(t.Status) + ", and no drain is under way"
 	case t.stage() == Plugins:
 		return "a CSI plugin stops once every claim is released"
+	case t.stage() == SystemJobs && t.serves != 0:
+		return "it answers for a witness, so it stops last"
 	case t.stage() == SystemJobs:
 		return "a system job stops after the workloads and lower priorities"
 	case t.batch():

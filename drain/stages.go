@@ -24,7 +24,9 @@ func (r *run) stopInOrder(tiers []tier) {
 	earlierDone := allConfirmed(tiers[0].allocs)
 	for i := 1; i < len(tiers); i++ {
 		tier := tiers[i]
-		if !earlierDone && !r.due(r.latestStart(tiers[i:])) {
+		// A volume that is still staged needs its plugin.
+		earlierDone = earlierDone && (tier.stage != Plugins || !r.nodeHasLeftovers())
+		if (!earlierDone || !r.askedAhead(tier)) && !r.due(r.latestStart(tiers[i:])) {
 			return
 		}
 		if !allConfirmed(tier.allocs) {
@@ -51,9 +53,9 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 	pastDeadline := r.due(r.ForceAt)
 	for _, t := range allocs {
 		switch {
-		case !t.listed:
-		case !t.wanted():
+		case t.unwantedAt != 0:
 			r.watchStop(t)
+		case !t.listed:
 		case pastDeadline && !t.batch() && !r.onTheirTerms():
 			// Nomad would do the same, but a second or more later.
 			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: "the deadline has come; asking Nomad to stop it"})
@@ -84,15 +86,17 @@ func (r *run) forcedBy() Instant {
 }
 
 func (r *run) stopTier(tier tier) {
-	text := fmt.Sprintf("asking Nomad to stop it (priority %d)", tier.priority)
-	if tier.stage == Plugins {
+	text := fmt.Sprintf("asking Nomad to stop it (priority %d)", tier.allocs[0].Priority)
+	if serves := tier.allocs[0].serves; tier.stage == Plugins {
 		text = "asking Nomad to stop this CSI plugin"
+	} else if serves != 0 {
+		text = "asking Nomad to stop it, now that the witness which it serves has been asked"
 	}
 	for _, t := range tier.allocs {
 		switch {
-		case !t.listed:
-		case !t.wanted():
+		case t.unwantedAt != 0:
 			r.watchStop(t)
+		case !t.listed:
 		case t.Marked && r.calls[stopKey(t)] == nil:
 			r.cureMarked(t)
 		default:

@@ -128,6 +128,8 @@ func (in input) job() *job {
 	main.ShutdownDelay, main.KillTimeout = in.duration("shutdown_delay", 0), in.duration("kill_timeout", main.KillTimeout)
 	j.exits, j.runs = in.duration("exits", j.exits), in.duration("runs", 0)
 	j.poststop, j.unpublish = in.duration("poststop", 0), in.duration("unpublish", j.unpublish)
+	j.pulls, j.fetches, j.serves = in.duration("pulls", 0), in.duration("fetches", 0), in.values["serves"]
+	j.fails, j.staged, spec.StickyDisk = in.has("fails"), in.has("staged"), in.has("sticky")
 	j.stuck, j.noRoom, j.unhealthy, j.balanced = in.has("unkillable"), in.has("no-room"), in.has("unhealthy"), in.has("balanced")
 	for source := range strings.SplitSeq(in.values["leaks"], ",") {
 		j.leaks[source] = true
@@ -172,7 +174,19 @@ func (w *world) play(in input) {
 	case "drain_on_shutdown":
 		w.startDrain(drain.Order{Deadline: time.Hour}, true)
 	case "lose":
-		w.lose(w.find(in.words[1]))
+		a := w.find(in.words[1])
+		if a.frozen = in.has("frozen"); a.frozen {
+			w.node.Ready = false
+			w.writeNode()
+		}
+		w.lose(a)
+	case "stop-job":
+		w.unwant(w.find(in.words[1]))
+	case "lose-driver":
+		w.giveUp(w.find(in.words[1]))
+	case "host":
+		w.diskFull, w.untraceable, w.dockerInUse = in.has("disk-full"), in.has("untraceable"), w.dockerInUse || in.has("had-docker")
+		w.listTakes = in.duration("list-takes", 0)
 	case "task-vanishes":
 		w.find(in.words[1]).erase("task")
 	case "client-stops":
@@ -201,7 +215,7 @@ func (w *world) playOnAgent(in input) {
 			in.t.Error("the drain did not end")
 		}
 	case "call-off":
-		w.shutdown, w.derived, w.endsAt = false, false, drain.Never
+		w.shutdown, w.derived, w.endsAt = false, map[drain.Instant]drain.Request{}, drain.Never
 		w.machine.CallOffShutdown(w.now)
 		w.step()
 	case "tidy":
@@ -211,6 +225,8 @@ func (w *world) playOnAgent(in input) {
 		for _, row := range w.machine.Snapshot(w.now).Rows {
 			w.logf("%s waits for: %s", row.Ref, row.WaitsFor)
 		}
+	case "check":
+		w.logf("%s", w.drained())
 	case "after-boot":
 		w.logf("the node returns to service: %t", w.state.Returns())
 	default:

@@ -31,75 +31,35 @@ type Verdict struct {
 	Harms         []Harm        `json:"harms,omitempty"`
 }
 
-// evidenceLasts is how old a witness's answer may be at the verdict.
-const evidenceLasts = 30 * time.Second
-
-// verify gives the verdict once everything is confirmed, asked again, and read
-// again, in that order. It reports whether the drain has ended.
-func (r *run) verify(tiers []tier) bool {
-	confirmed := r.heardAt() != 0 && !slices.ContainsFunc(tiers, func(t tier) bool { return !allConfirmed(t.allocs) }) && r.censusTaken()
-	since(&r.confirmedAt, confirmed, r.now)
+// verify gives the verdict once the node is clear, and reports whether it has.
+func (r *run) verify() bool {
+	since(&r.confirmedAt, r.vacated(), r.now)
 	// Nomad's drain may rightly be waiting for an allocation that the list hides.
-	if confirmed && r.node.Draining && (r.rollTaken() || r.wholeAt >= r.resumedAt) {
+	if r.confirmedAt != 0 && r.node.Draining && (r.rollTaken() || r.wholeAt >= r.resumedAt) {
 		r.closeNomadDrain()
 	}
-	quiet := confirmed && !r.Reorder && !r.busy(orderKey) && !r.busy(endKey) && !r.node.Draining && !r.calledOff()
-	if !quiet || (r.verifyFrom != 0 && r.due(r.verifyFrom.Add(evidenceLasts))) {
-		r.verifyFrom, r.witnessedAt = 0, 0
-	}
-	if !quiet {
-		return false
-	}
-	if r.verifyFrom == 0 {
+	if r.advanceProof(); r.proof.from != 0 {
 		r.enter(Verifying, true)
-		r.verifyFrom, r.askFrom = r.now, r.now
 	}
-	since(&r.witnessedAt, r.witnessedSince(r.verifyFrom), r.now)
-	if r.witnessedAt == 0 || !r.readSince(r.witnessedAt) || r.harmsPending() {
+	if !r.clear() || r.harmsPending() {
 		return false
 	}
-	if !r.rollTaken() && r.wholeAt < r.witnessedAt {
-		return false
-	}
-	r.warnOfSilentAdvisers()
+	r.tellOptionalSilence()
 	r.conclude(OutcomeClear, "")
 	return true
 }
 
-func (r *run) warnOfSilentAdvisers() {
+// tellOptionalSilence names the witnesses that the verdict did without.
+func (r *run) tellOptionalSilence() {
 	for _, source := range r.sources {
-		if source.Advisory && r.coversAny(source) && r.witnesses[source.Name].triedAt < r.verifyFrom {
+		switch {
+		case source.Advisory && r.advisorOwes(source):
 			r.once(Event{Kind: KindWarning, Code: "advisory", Source: source.Name, Message: source.Name + " (advisory): unknown: it did not answer in time"})
+		case source.Census && !source.Local && r.witnesses[source.Name].censusAt < r.resumedAt:
+			r.once(Event{Kind: KindNotice, Code: "limited_evidence", Source: source.Name,
+				Message: source.Name + " could not be searched for allocations of which no record is left: " + r.callTrouble(source.censusKey())})
 		}
 	}
-}
-
-// censusTaken reports whether the witnesses have looked for unlisted allocations.
-func (r *run) censusTaken() bool {
-	return !slices.ContainsFunc(r.sources, func(s Source) bool {
-		return s.Required && r.witnesses[s.Name].censusAt < r.resumedAt
-	})
-}
-
-func (r *run) witnessedSince(from Instant) bool {
-	for _, source := range r.sources {
-		w := r.witnesses[source.Name]
-		// A witness that covers nothing may still find something, but its
-		// silence holds nothing up.
-		looks := (source.Local && source.Census) || (source.Advisory && r.coversAny(source))
-		if looks && w.triedAt < from && (source.Roll || !r.due(from.Add(optionalWait))) {
-			return false
-		}
-		if source.Advisory {
-			continue
-		}
-		for _, t := range r.sorted {
-			if f := t.findings[source.Name]; !r.ignores(t) && r.concerns(source, t) && (f == nil || f.askedAt < from) {
-				return false
-			}
-		}
-	}
-	return true
 }
 
 func (r *run) harmsPending() bool {
@@ -110,23 +70,42 @@ func (r *run) harmsPending() bool {
 }
 
 func (r *run) conclude(outcome Outcome, reason string) {
-	verdict := &Verdict{
-		Clear: outcome == OutcomeClear, Outcome: outcome, Reason: reason,
-		Allocations: len(r.involved), IgnoredSystem: r.Request.IgnoreSystem, Harms: r.harms,
+	verdict := Verdict{Outcome: outcome, Reason: reason, IgnoredSystem: r.Request.IgnoreSystem}
+	if outcome != OutcomeRefused {
+		verdict.Outstanding = r.outstanding(r.Request)
 	}
-	if !verdict.Clear && outcome != OutcomeRefused {
-		verdict.Outstanding = r.outstanding(r.Request.IgnoreSystem)
-		if len(verdict.Outstanding) == 0 && outcome == OutcomeTimedOut {
-			verdict.Outstanding = []Outstanding{{Source: "nomad", State: Unknown, What: "the final reads did not finish"}}
-		}
-	}
-	r.Verdict = verdict
-	r.emit(Event{Kind: KindVerdict, Code: string(outcome), Message: verdict.summary(r.now.Sub(r.Started)), Verdict: verdict})
+	event := r.end(verdict, r.now.Sub(r.Started))
+	r.Verdict = event.Verdict
+	r.emit(event)
 	r.save()
 
 	m := r.Machine
-	m.run, m.last = nil, r.work.State
+	if m.run = nil; outcome != OutcomeRefused {
+		m.last, m.toldClear, m.unclearAt = r.work.State, event.Verdict.Clear, 0
+	}
 	m.forgetRequests()
+	// Without a drain, each allocation is judged on other terms.
+	m.due(m.now + 1)
+}
+
+// Unfinished returns the last event of a drain that no machine runs, from its
+// events so far. Such a drain is never clear.
+func Unfinished(id string, past []Event, outcome Outcome, reason string) Event {
+	if outcome == OutcomeClear {
+		outcome = OutcomeInterrupted
+	}
+	told := newStory(past)
+	event := told.end(Verdict{Outcome: outcome, Reason: reason}, 0)
+	if event.Drain = id; len(past) > 0 {
+		event.Elapsed = past[len(past)-1].Elapsed
+	}
+	return event
+}
+
+// end completes a verdict from the drain's events.
+func (s *story) end(verdict Verdict, took time.Duration) Event {
+	verdict.Clear, verdict.Allocations, verdict.Harms = verdict.Outcome == OutcomeClear, len(s.involved), s.harms
+	return Event{Kind: KindVerdict, Code: string(verdict.Outcome), Message: verdict.summary(took), Verdict: &verdict}
 }
 
 func (v *Verdict) summary(took time.Duration) string {

@@ -11,21 +11,50 @@ const (
 	quickestPoll      = 40 * time.Millisecond
 	slowestLocalPoll  = 100 * time.Millisecond
 	slowestRemotePoll = time.Second
-	// surveyEvery spaces the looks at the host's side when nothing is awaited.
+	// surveyEvery spaces the looks at the host's side, and the questions about
+	// ended allocations, when nothing is awaited.
 	surveyEvery = 30 * time.Second
-	// optionalWait is how long a witness that holds nothing up is waited for.
-	optionalWait = time.Second
+	// optionalWait is how long a witness that holds nothing up is waited for,
+	// and optionalCensusWait how long its search for strangers.
+	optionalWait       = time.Second
+	optionalCensusWait = 3 * time.Second
 	// quietFor is how long a source may be silent before that is worth a line.
 	quietFor = 2 * time.Second
 )
 
 // witnessState is what is known of a witness apart from any one allocation.
 type witnessState struct {
-	// When the latest ask of each kind that it answered, or failed, was sent.
-	answeredAt, censusAt, triedAt, surveyedAt Instant
+	// When the latest ask was sent that it answered or failed, that was a census
+	// or a survey of the host, and that was a census which worked.
+	triedAt, surveyedAt, censusAt Instant
+	// leftovers are those of the whole node, and hazard is [Findings.Hazard].
+	leftovers []Leftover
+	hazard    string
+	// server is the allocation that is known to answer for it.
+	server *tracked
 }
 
+func (s Source) covers(a Alloc) bool { return s.Covers != nil && s.Covers(a) }
+
+// mustAnswer reports whether the node cannot be clear without the witness's census.
+func (s Source) mustAnswer() bool {
+	return s.Required || (s.Local && s.Census && !s.Advisory && s.covers(Alloc{}))
+}
+
+// findsAll reports whether each drain's census finds an allocation's leftovers
+// with no record of it.
+func (s Source) findsAll() bool { return s.Required && s.covers(Alloc{}) }
+
 func askKey(source string) callKey { return callKey{verb: Ask, subject: source} }
+
+// censusKey gives a remote census a call of its own: it can be slow or fail
+// without that touching the answers about single allocations.
+func (s Source) censusKey() callKey {
+	if s.Local {
+		return askKey(s.Name)
+	}
+	return callKey{verb: Ask, subject: s.Name, which: "census"}
+}
 
 func (m *Machine) source(name string) (Source, bool) {
 	i := slices.IndexFunc(m.sources, func(s Source) bool { return s.Name == name })
@@ -39,7 +68,7 @@ func (m *Machine) source(name string) (Source, bool) {
 func (m *Machine) rollTaken() bool {
 	return slices.ContainsFunc(m.sources, func(s Source) bool {
 		w := m.witnesses[s.Name]
-		return s.Roll && w.answeredAt != 0 && w.answeredAt == w.triedAt
+		return s.Roll && w.censusAt != 0 && w.censusAt == w.triedAt
 	})
 }
 
@@ -48,17 +77,13 @@ func (m *Machine) rollTriedSince(from Instant) bool {
 	return !slices.ContainsFunc(m.sources, func(s Source) bool { return s.Roll && m.witnesses[s.Name].triedAt < from })
 }
 
-func (m *Machine) rollFailed() bool {
-	return !m.rollTaken() && !slices.ContainsFunc(m.sources, func(s Source) bool {
-		return s.Roll && m.witnesses[s.Name].triedAt == 0
-	})
-}
+func (m *Machine) rollFailed() bool { return !m.rollTaken() && m.rollTriedSince(1) }
 
 // active reports whether leftovers are being waited for or cleared.
 func (m *Machine) active() bool { return m.run != nil || m.now < m.tidyUntil }
 
-// watches reports whether a witness is kept asked. An idle node in service
-// costs the servers nothing.
+// watches reports whether a witness is asked without delay. On an idle node in
+// service the remote ones are asked seldom, and about many allocations at once.
 func (m *Machine) watches(source Source) bool { return source.Local || m.active() || !m.node.Eligible }
 
 func (m *Machine) askWitnesses() {
@@ -66,15 +91,17 @@ func (m *Machine) askWitnesses() {
 		return
 	}
 	var known map[string]bool
-	for _, source := range m.sources {
-		key := askKey(source.Name)
+	ask := func(source Source, key callKey, question func(Source) (Query, time.Duration)) {
 		if m.busy(key) {
-			continue
+			return
 		}
-		query, pause, needed := m.question(source)
+		query, pause := question(source)
+		if !query.Census && len(query.Allocs) == 0 {
+			return
+		}
 		// A renewal does not sit out the back-off of a witness that has been failing.
-		if renewal := m.call(key).doneAt < m.askFrom; !needed || (!renewal && !m.ready(key, pause)) {
-			continue
+		if m.call(key).doneAt >= m.askFrom && !m.ready(key, pause) {
+			return
 		}
 		if known == nil {
 			known = make(map[string]bool, len(m.sorted))
@@ -89,63 +116,93 @@ func (m *Machine) askWitnesses() {
 		}
 		m.issue(key, Action{Source: source.Name, Query: query, Timeout: timeout})
 	}
+	for _, source := range m.sources {
+		ask(source, askKey(source.Name), m.question)
+		if source.Census && !source.Local {
+			ask(source, source.censusKey(), m.remoteCensus)
+		}
+	}
 }
 
 // question works out what a witness is to be asked, and how long after its last answer.
-func (m *Machine) question(source Source) (query Query, pause time.Duration, needed bool) {
+func (m *Machine) question(source Source) (query Query, pause time.Duration) {
 	w := m.witnesses[source.Name]
-	renew := w.triedAt < m.askFrom
-	if !renew && !m.watches(source) {
-		return Query{}, 0, false
-	}
-	survey := source.Local && (renew || w.surveyedAt == 0 || m.due(w.surveyedAt.Add(surveyEvery)))
-	query.Census = source.Census && (survey || w.censusAt < m.censusFrom())
+	prompt := m.watches(source) || w.triedAt < m.askFrom
+	survey := source.Local && (w.surveyedAt == 0 || w.surveyedAt < m.askFrom || m.due(w.surveyedAt.Add(surveyEvery)) ||
+		(w.censusAt < w.surveyedAt && m.outSince != 0 && source.mustAnswer()))
+	query.Census = source.Census && survey
 
 	pause = surveyEvery
 	for _, t := range m.sorted {
-		if !m.concerns(source, t) {
+		wait, open := m.openQuestion(source, t)
+		switch {
+		case open && !prompt && (source.Advisory || (source.findsAll() && !t.listed)):
 			continue
-		}
-		if wait, open := m.openQuestion(source, t); open {
+		case open && prompt:
 			pause = min(pause, wait)
-		} else if !survey || (!source.Census && t.overAt == 0) {
+		case !open && (!survey || !m.concerns(source, t) || (!source.Census && t.overAt == 0)):
 			continue
 		}
 		query.Allocs = append(query.Allocs, t.Alloc)
 	}
-	if survey || query.Census {
+	if survey {
 		pause = 0
 	}
-	return query, pause, query.Census || len(query.Allocs) > 0
+	return query, pause
 }
 
-// censusFrom is the moment since which a census must have been taken. A remote
-// one reads the whole cluster's registry, so a drain takes it once.
+// remoteCensus may read a whole cluster's registry, so a drain takes it once.
+func (m *Machine) remoteCensus(source Source) (Query, time.Duration) {
+	w := m.witnesses[source.Name]
+	switch renew := w.surveyedAt < m.askFrom; {
+	case !renew && !m.watches(source):
+	case w.censusAt < m.censusFrom():
+		return Query{Census: true}, 0
+	case len(w.leftovers) > 0 && m.active():
+		return Query{Census: true}, slowestRemotePoll
+	case len(w.leftovers) > 0:
+		return Query{Census: true}, surveyEvery
+	}
+	return Query{}, 0
+}
+
+// censusFrom is the moment since which a census must have been taken.
 func (m *Machine) censusFrom() Instant {
 	switch {
 	case m.run != nil:
 		return m.run.resumedAt
 	case m.active():
-		return max(m.askFrom, m.outSince)
+		return max(m.tidyFrom, m.outSince)
 	}
 	return max(1, m.outSince)
 }
 
 // openQuestion reports whether a witness's word on an allocation is missing or
-// bad, and how long to leave between asks.
+// bad, and how long to leave between asks. What it has confirmed is not asked again.
 func (m *Machine) openQuestion(source Source, t *tracked) (time.Duration, bool) {
-	from := t.overAt
-	if from == 0 {
-		if m.run == nil || !slices.Contains(source.Confirms, Stopped) || !m.overdue(t) {
-			return 0, false
-		}
+	from, f := t.overAt, t.findings[source.Name]
+	switch {
+	case source.Runner && t.awaitsRunner():
+		from = t.closedAt
+	case !m.concerns(source, t):
+		return 0, false
+	case from != 0 && t.goneFrom(source):
+		// A replacement's health can change after it was seen.
+		return 0, source.OnRequest && m.proof.from != 0 && (f == nil || f.askedAt < m.proof.from)
+	case from != 0:
+	case m.run != nil && slices.Contains(source.Confirms, Stopped) && m.overdue(t):
 		from = t.unwantedAt.Add(t.stopTime() + overdueAfter)
+	case m.asksAhead(source, t):
+		if from = max(m.outSince, m.aheadFrom, t.unwantedAt); !m.mayFallSilent(source, t) || t.unwantedAt == 0 {
+			return 0, f == nil || f.askedAt < max(m.outSince, m.aheadFrom)
+		}
+	default:
+		return 0, false
 	}
-	f := t.findings[source.Name]
 	switch {
 	case f == nil || f.askedAt < max(from, m.askFrom):
 		return 0, true
-	case f.doubt == "" && len(f.leftovers) == 0:
+	case f.doubt == "" && len(f.leftovers) == 0 && t.overAt == 0 && !source.Runner:
 		return 0, false
 	case !m.active():
 		return surveyEvery, true
@@ -155,83 +212,11 @@ func (m *Machine) openQuestion(source Source, t *tracked) (time.Duration, bool) 
 	return min(max(f.askedAt.Sub(from)/10, quickestPoll), slowestRemotePoll), true
 }
 
-func (m *Machine) takeFindings(result Result) {
-	action := result.Action
-	source, ok := m.source(action.Source)
-	if !ok {
-		return
-	}
-	w := m.witnesses[source.Name]
-	w.triedAt = action.At
-	if source.Local && (action.Query.Census || !source.Census) {
-		w.surveyedAt = action.At
-	}
-
-	next := make(map[string]*finding, len(action.Query.Allocs))
-	for _, alloc := range action.Query.Allocs {
-		next[alloc.ID] = &finding{doubt: result.Findings.Doubts[alloc.ID], note: result.Findings.Notes[alloc.ID]}
-		if result.Err != nil {
-			next[alloc.ID].doubt = result.Err.Error()
-		}
-	}
-	before := len(m.sorted)
-	if result.Err == nil {
-		w.answeredAt = action.At
-		if action.Query.Census {
-			w.censusAt = action.At
-		}
-		for _, leftover := range result.Findings.Leftovers {
-			if !slices.Contains(confirmations[:], leftover.Blocks) {
-				leftover.Blocks = Removed
-			}
-			if next[leftover.AllocID] == nil {
-				next[leftover.AllocID] = &finding{}
-			}
-			f := next[leftover.AllocID]
-			f.leftovers = append(f.leftovers, leftover)
-		}
-		m.takeRoll(source, result.Findings.Present)
-	}
-	for id, f := range next {
-		if m.allocs[id] != nil || len(f.leftovers) > 0 {
-			m.track(id).note(source.Name, action.At, f)
-		}
-	}
-	if len(m.sorted) != before {
-		m.sort()
-	}
-}
-
-func (m *Machine) takeRoll(source Source, present []string) {
-	if !source.Roll {
-		return
-	}
-	for _, t := range m.sorted {
-		t.onRoll = false
-	}
-	for _, id := range present {
-		m.track(id).onRoll = true
-	}
-}
-
-// note stores a finding. A leftover stays on record through a doubt, so that a
-// witness that has seen one keeps its say until it has seen it go.
-func (t *tracked) note(source string, askedAt Instant, f *finding) {
-	f.askedAt = askedAt
-	if old := t.findings[source]; old != nil && old.askedAt >= t.overAt {
-		f.leftSince = old.leftSince
-	} else if old != nil && old.leftSince != 0 {
-		f.leftSince = askedAt
-	}
-	if f.doubt == "" || len(f.leftovers) > 0 {
-		since(&f.leftSince, len(f.leftovers) > 0, askedAt)
-	}
-	t.findings[source] = f
-}
-
 // witnessTrouble says why a witness is not answering, if it is not.
-func (m *Machine) witnessTrouble(source Source) string {
-	c := m.calls[askKey(source.Name)]
+func (m *Machine) witnessTrouble(source Source) string { return m.callTrouble(askKey(source.Name)) }
+
+func (m *Machine) callTrouble(key callKey) string {
+	c := m.calls[key]
 	switch {
 	case c == nil:
 		return ""
@@ -252,8 +237,5 @@ func (m *Machine) Settled() bool {
 	if m.readAt() < m.readFrom || m.unproven() {
 		return false
 	}
-	return !slices.ContainsFunc(m.sources, func(s Source) bool {
-		c := m.calls[askKey(s.Name)]
-		return c != nil && c.issuedAt != 0
-	})
+	return !slices.ContainsFunc(m.sources, func(s Source) bool { return m.busy(askKey(s.Name)) || m.busy(s.censusKey()) })
 }

@@ -23,7 +23,7 @@ type Verb string
 
 // The verbs, with the fields of [Action] and [Result] that each uses.
 const (
-	Read       Verb = "read"        // Prove; View, with the node read before the list
+	Read       Verb = "read"        // Prove, NodeOnly; View, with the node read before the list
 	Ask        Verb = "ask"         // Source, Query; Findings
 	Clear      Verb = "clear"       // Source, Alloc, Leftover
 	StartDrain Verb = "start-drain" // Order
@@ -36,12 +36,15 @@ const (
 // Action is one call to an outside system.
 type Action struct {
 	Verb Verb
-	// At is when it was issued. After Timeout it counts as failed.
+	// At is when it was issued. After Timeout it counts as failed, though
+	// the view of a Read that comes later is still of use.
 	At      Instant
 	Timeout time.Duration
 
 	// Prove asks for List.Whole.
-	Prove    bool
+	Prove bool
+	// NodeOnly leaves the list out of a Read.
+	NodeOnly bool
 	Source   string
 	Query    Query
 	Alloc    Alloc

@@ -173,20 +173,21 @@ func (d *drainFlags) begin(ctx context.Context, f *follower) error {
 
 // unfinished is the last line of a command that stops following before the verdict.
 func unfinished(f *follower, interrupted bool, cause error) drain.Event {
-	verdict := &drain.Verdict{Outcome: drain.OutcomeInterrupted, Reason: cause.Error()}
+	outcome, reason := drain.OutcomeInterrupted, cause.Error()
 	if errors.Is(cause, context.DeadlineExceeded) {
-		verdict.Outcome, verdict.Reason = drain.OutcomeTimedOut, "out of time"
+		outcome, reason = drain.OutcomeTimedOut, "out of time"
 	}
 	if interrupted {
-		verdict.Reason = "interrupted"
+		reason = "interrupted"
 	}
-	event := drain.Event{Time: time.Now().UTC(), Drain: f.ticket.DrainID, Kind: drain.KindVerdict, Code: string(verdict.Outcome), Verdict: verdict}
+	event := drain.Unfinished(f.ticket.DrainID, f.past, outcome, reason)
+	event.Time = time.Now().UTC()
 	state := "the node's state is unknown"
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	if f.conn.Agent != nil {
 		if status, err := f.conn.Status(ctx, control.StatusRequest{}); err == nil && status.Node != nil {
-			verdict.Outstanding, state = status.Outstanding, nodeState(*status.Node)
+			event.Verdict.Outstanding, state = status.Outstanding, nodeState(*status.Node)
 			if status.Drain != nil {
 				event.Elapsed = status.Drain.Elapsed
 			}
@@ -195,7 +196,7 @@ func unfinished(f *follower, interrupted bool, cause error) drain.Event {
 			}
 		}
 	}
-	event.Message = fmt.Sprintf("not clear: %s; %s; `drainhold drain` carries on, and `drainhold resume` ends the drain", verdict.Reason, state)
+	event.Message = fmt.Sprintf("not clear: %s; %s; `drainhold drain` carries on, and `drainhold resume` ends the drain", reason, state)
 	return event
 }
 

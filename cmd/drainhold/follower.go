@@ -28,6 +28,8 @@ type follower struct {
 	ticket  control.Ticket
 	show    func(drain.Event)
 	shown   map[eventID]bool
+	// past holds the events that have been shown.
+	past []drain.Event
 }
 
 type eventID struct {
@@ -75,7 +77,7 @@ func (f *follower) followOnce(ctx context.Context) (verdict drain.Event, err err
 			return false
 		}
 		if id := (eventID{event.Seq, event.Time.UnixNano()}); !f.shown[id] {
-			f.shown[id] = true
+			f.shown[id], f.past = true, append(f.past, *event)
 			f.show(*event)
 		}
 		return true

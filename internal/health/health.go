@@ -17,8 +17,6 @@ const (
 	loopLimit = 15 * time.Second
 	// Blocking queries return at least every 50 s.
 	serversLimit = time.Minute
-	// The host's witnesses are asked every 30 s, and get 5 s.
-	hostLimit = 45 * time.Second
 	// The findings are renewed every 10 s, unless a probe is slow.
 	findingsLimit = 90 * time.Second
 )
@@ -176,12 +174,20 @@ func more(n int) string {
 	return fmt.Sprintf(" (and %d more)", n)
 }
 
+// Outstanding is the rules' list of what keeps the node from being clear. The
+// snapshot is a cached one, so they judge its age again.
+func (s State) Outstanding() []drain.Outstanding {
+	if len(s.Snapshot.Outstanding) > 0 {
+		return s.Snapshot.Outstanding
+	}
+	freshness := s.Freshness
+	freshness.OutOfService = max(freshness.OutOfService, s.Changed)
+	return freshness.Doubts(s.Now)
+}
+
 // drained never warns: people power a host off on its word.
 func (s State) drained() (Level, string) {
-	left := s.Snapshot.Outstanding
-	trouble := s.serverTrouble()
-	unlooked := s.stale(s.Freshness.Looked, hostLimit, "the host's witnesses have not been asked yet", "the host's witnesses have not answered")
-	switch {
+	switch left, trouble := s.Outstanding(), s.serverTrouble(); {
 	case s.Snapshot.Drain != nil:
 		return Critical, "a drain is under way"
 	case trouble != "":
@@ -195,10 +201,6 @@ func (s State) drained() (Level, string) {
 			what = left[0].Alloc.String() + ": " + what
 		}
 		return Critical, what + more(len(left)-1)
-	case s.Freshness.Read < max(s.Changed, s.Freshness.OutOfService):
-		return Critical, "the node has just changed, and has yet to be read again"
-	case unlooked != "":
-		return Critical, unlooked
 	case slices.ContainsFunc(s.Snapshot.Rows, func(row drain.Row) bool { return row.Ignored }):
 		return Passing, "the node is clear, system jobs ignored"
 	}

@@ -96,7 +96,7 @@ func (s scrape) node(state health.State, witnesses []string) {
 		outstanding[drain.Outstanding{Source: name, State: drain.Left}] = 0
 		outstanding[drain.Outstanding{Source: name, State: drain.Unknown}] = 0
 	}
-	for _, item := range snapshot.Outstanding {
+	for _, item := range state.Outstanding() {
 		outstanding[drain.Outstanding{Source: item.Source, State: item.State}]++
 	}
 	for item, n := range outstanding {

@@ -2,6 +2,7 @@ package procs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -62,7 +63,10 @@ func (e *environs) scan(ctx context.Context) (map[taskRef][]int, error) {
 			continue
 		}
 		// A zombie has no environment, and another user's needs root.
-		environ, _ := procFile(pid, "environ")
+		environ, err := procFile(pid, "environ")
+		if err != nil && !vanished(err) && !errors.Is(err, unix.ESRCH) && !errors.Is(err, os.ErrPermission) {
+			return nil, fmt.Errorf("read a process's environment: %w", err)
+		}
 		if alloc := lookup(environ, "NOMAD_ALLOC_ID"); isAllocID(alloc) {
 			ref := taskRef{alloc, lookup(environ, "NOMAD_TASK_NAME")}
 			hints[ref] = append(hints[ref], pid)

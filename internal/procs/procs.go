@@ -175,10 +175,12 @@ func (s *survey) addHints(hints map[taskRef][]int) {
 // qualify says so if finding no process of an allocation would prove nothing.
 func (s *survey) qualify(alloc witness.Alloc, tree tree) {
 	var gap string
+	// Without root, or for another driver, not even the environments tell.
+	blind := os.Geteuid() != 0
 	if i := slices.IndexFunc(alloc.Tasks, func(t drain.Task) bool {
 		return t.Driver != dockerDriver && !slices.Contains(cgroupDrivers, t.Driver)
 	}); i >= 0 {
-		gap = fmt.Sprintf("the %s driver offers no local evidence", alloc.Tasks[i].Driver)
+		gap, blind = fmt.Sprintf("the %s driver offers no local evidence", alloc.Tasks[i].Driver), true
 	} else if !tree.namesTasks {
 		gap = "Nomad keeps no cgroup named for the task here (that takes root, and Nomad 1.7 or cgroup v2)"
 	}
@@ -186,6 +188,8 @@ func (s *survey) qualify(alloc witness.Alloc, tree tree) {
 	case gap == "" || s.findings.Doubts[alloc.ID] != "" || s.hasLeftover(alloc.ID):
 	case alloc.Status.Guessed() && s.hasDir(alloc.ID):
 		s.findings.Doubts[alloc.ID] = fmt.Sprintf("its status %q is the servers' guess, its directory still exists, and %s", alloc.Status, gap)
+	case blind && alloc.Status.Final() && s.hasDir(alloc.ID) && slices.ContainsFunc(alloc.Tasks, func(t drain.Task) bool { return t.State == drain.TaskRunning }):
+		s.findings.Doubts[alloc.ID] = "its client gave it up with a task running, and " + gap + "; end the task, and delete " + filepath.Join(s.allocDir, alloc.ID)
 	default:
 		s.findings.Notes[alloc.ID] = "that its processes have ended rests on Nomad's word: " + gap
 	}

@@ -102,8 +102,9 @@ var packages = map[string]row{
 	"internal/view":    {room: front, except: []string{"internal/control"}},
 	"internal/config":  {room: settings, except: []string{"internal/fleet"}},
 
-	"agent":         {room: loop, except: []string{"allocwatch", "dockerstop", "systemd", "internal/consul", "internal/pluginhost", "internal/procs"}},
-	"cmd/drainhold": {room: command, except: []string{"systemd", "internal/doctor", "internal/fleet", "internal/health", "internal/journal"}},
+	"agent":           {room: loop, except: []string{"allocwatch", "dockerstop", "systemd", "internal/consul", "internal/wiring"}},
+	"internal/wiring": {room: wiring},
+	"cmd/drainhold":   {room: command, except: []string{"systemd", "internal/doctor", "internal/fleet", "internal/health", "internal/journal"}},
 
 	"witness/plugin":            {room: sdk},
 	"witness/plugin/plugintest": {room: sdk, also: []string{"internal/pluginhost"}},
@@ -129,6 +130,7 @@ var packages = map[string]row{
 	"e2e/internal/provision":            {room: tests},
 	"e2e/manual":                        {room: tests},
 	"e2e/packages":                      {room: tests},
+	"e2e/proofs":                        {room: tests},
 	"e2e/released":                      {room: tests},
 	"e2e/setup":                         {room: tests},
 	"e2e/setup/gotest":                  {room: tests},

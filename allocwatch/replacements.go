@@ -10,55 +10,6 @@ import (
 	"github.com/drainhold/drainhold/drain"
 )
 
-// diskWitness holds an allocation until its replacement has fetched its
-// ephemeral disk, which this node's client serves.
-type diskWitness struct{ node *Node }
-
-func (diskWitness) Source() drain.Source {
-	return drain.Source{
-		Name: "disk", Confirms: []drain.Confirmation{drain.Released},
-		Covers: func(a drain.Alloc) bool { return a.MigratesDisk && a.Next != "" },
-	}
-}
-
-func (w diskWitness) List(ctx context.Context, query drain.Query) (drain.Findings, error) {
-	return askEach(ctx, query.Allocs, func(ctx context.Context, alloc drain.Alloc) ([]drain.Leftover, error) {
-		if alloc.Next == "" {
-			return nil, nil
-		}
-		next, err := w.node.readAlloc(ctx, alloc.Namespace, alloc.Next)
-		switch {
-		case w.node.reallyAbsent(ctx, err):
-			return nil, nil
-		case err != nil:
-			return nil, err
-		case !next.live() || next.pastDiskCopy():
-			return nil, nil
-		}
-		return []drain.Leftover{{
-			ID: alloc.ID, AllocID: alloc.ID, Blocks: drain.Released,
-			What: "its ephemeral disk is still being copied to " + drain.ShortID(next.ID),
-		}}, nil
-	}), nil
-}
-
-// pastDiskCopy relies on the client setting no task up before the copy has ended.
-func (w *wireAlloc) pastDiskCopy() bool {
-	for _, task := range w.TaskStates {
-		if !task.StartedAt.IsZero() {
-			return true
-		}
-		for _, event := range task.Events {
-			if event.Type == api.TaskSetup {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func (diskWitness) Clear(context.Context, drain.Alloc, drain.Leftover) error { return errNotClearable }
-
 // replacementWitness holds a migrated service until it is healthy elsewhere.
 type replacementWitness struct{ node *Node }
 

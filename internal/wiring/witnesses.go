@@ -1,0 +1,81 @@
+package wiring
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/drainhold/drainhold/allocwatch"
+	"github.com/drainhold/drainhold/dockerstop"
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/consul"
+	"github.com/drainhold/drainhold/witness"
+)
+
+// InUse reports whether Nomad uses each system on this host. Both must be quick.
+type InUse struct{ Docker, Consul func() bool }
+
+// Link is all that follows from the settings and from the Nomad client's own.
+type Link struct {
+	Node   *allocwatch.Node
+	Docker *dockerstop.Docker
+	// DockerSocket is set if the socket that Nomad would use exists.
+	DockerSocket bool
+	Consul       *consul.Witness
+	// Witnesses are all of the node's.
+	Witnesses []witness.Witness
+}
+
+// Link contacts nothing.
+func (s *Setup) Link(host allocwatch.Host, inUse InUse) Link {
+	c, processes := s.Config, Processes(host)
+	endpoint := cmp.Or(c.Docker.Host, host.DockerEndpoint, dockerstop.DefaultEndpoint)
+	l := Link{Node: s.Nomad.On(host), Docker: Docker(c, host, inUse.Docker), DockerSocket: socketOf(cmp.Or(host.DockerEndpoint, endpoint)) != ""}
+	l.Witnesses = []witness.Witness{renamed{l.Docker, "docker", basisOf(endpoint)}, processes}
+
+	others, _ := url.ParseQuery(host.OtherConsuls)
+	main := Consul(c, host)
+	main.InUse, main.Elsewhere, main.OtherClusters = inUse.Consul, l.Node.Elsewhere, slices.Sorted(maps.Keys(others))
+	l.Consul = consul.New(main)
+	l.Witnesses = append(l.Witnesses, newServed(l.Consul, processes, main.Address, main.Namespace))
+	for _, name := range main.OtherClusters {
+		other := Consul(c, allocwatch.Host{})
+		other.Cluster, other.Address, other.Namespace, other.TLS = name, others[name][0], others[name][1], false
+		l.Witnesses = append(l.Witnesses, newServed(consul.New(other), processes, other.Address, other.Namespace))
+	}
+	l.Witnesses = append(l.Witnesses, l.Node.Witnesses()...)
+
+	// An empty answer from the wrong daemon must not pass for "gone".
+	if theirs := socketOf(host.DockerEndpoint); theirs != "" && c.Docker.Host != "" && theirs != socketOf(c.Docker.Host) {
+		l.Witnesses = append(l.Witnesses, renamed{Docker(config.Config{}, host, inUse.Docker), "nomad-docker", basisOf(theirs)})
+	}
+	for i, plugin := range c.Plugins {
+		settings := slices.Concat([]string{plugin.Path}, plugin.Args, slices.Sorted(maps.Values(plugin.Settings)))
+		l.Witnesses = append(l.Witnesses, newServed(s.Plugins[i], processes, settings...))
+	}
+	return l
+}
+
+// socketOf returns the real path of an endpoint's Unix socket, if that exists.
+func socketOf(endpoint string) string {
+	path, isUnix := strings.CutPrefix(endpoint, "unix://")
+	if resolved, err := filepath.EvalSymlinks(path); isUnix && err == nil {
+		return resolved
+	}
+	return ""
+}
+
+type renamed struct {
+	witness.Witness
+	name, basis string
+}
+
+func (r renamed) Source() drain.Source {
+	source := r.Witness.Source()
+	source.Name, source.Basis = r.name, r.basis
+	return source
+}
