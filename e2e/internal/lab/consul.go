@@ -108,6 +108,9 @@ func (l *Lab) newConsulConfig(name, ip, apiIP string) *consulConfig {
 		API: l.port(8500), Serf: l.port(8301), RPC: l.port(8300),
 		Join: l.consulJoin, ManagementToken: l.ConsulToken,
 	}
+	if l.opts.ConsulACLOnServerOnly && config.Join != "" {
+		config.ManagementToken = ""
+	}
 	if l.opts.ConsulTLS {
 		config.Cert = l.IssueCert("consul-"+name, ip, apiIP, "127.0.0.1", "localhost", "server.dc1.consul")
 	}
@@ -151,7 +154,12 @@ func (l *Lab) newConsulAgent(config *consulConfig) *ConsulAgent {
 	})
 	l.Must(err)
 	if l.opts.ConsulACL && config.Join != "" {
-		agent.NomadToken = l.NewConsulToken(nomadConsulPolicy)
+		policy := nomadConsulPolicy
+		if l.opts.ConsulACLOnServerOnly {
+			// An agent with no token of its own updates its node with each service's.
+			policy += fmt.Sprintf("node %q { policy = \"write\" }\n", config.Name)
+		}
+		agent.NomadToken = l.NewConsulToken(policy)
 		agent.access.Token = agent.NomadToken.SecretID
 	}
 	return agent

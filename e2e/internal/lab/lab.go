@@ -44,6 +44,9 @@ type Options struct {
 
 	// Consul starts a Consul server, and an agent for each client and guest. The other two imply it.
 	Consul, ConsulACL, ConsulTLS bool
+	// ConsulACLOnServerOnly is ConsulACL with agents that have no acl block. They check nothing
+	// themselves, and pass tokens on to the server.
+	ConsulACLOnServerOnly bool
 
 	// Timeout bounds the scenario, from the start of the first program. The default is 10 minutes.
 	Timeout time.Duration
@@ -99,6 +102,7 @@ func play(t T, opts Options, scenario func(*Lab)) {
 	t.Helper()
 	opts.Servers = cmp.Or(opts.Servers, 1)
 	opts.Clients = max(cmp.Or(opts.Clients, 2), 0)
+	opts.ConsulACL = opts.ConsulACL || opts.ConsulACLOnServerOnly
 	opts.Consul = opts.Consul || opts.ConsulACL || opts.ConsulTLS
 	opts.NeedDocker = opts.NeedDocker || opts.Bridge
 	opts.Timeout = cmp.Or(opts.Timeout, 10*time.Minute)

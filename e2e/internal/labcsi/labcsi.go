@@ -45,6 +45,8 @@ type Options struct {
 	ControllerOn *lab.Node
 	// Namespace is that of the volumes. The plugin's jobs are in the default one.
 	Namespace string
+	// Staging has Nomad stage a volume on a node before it publishes it there.
+	Staging bool
 }
 
 // Plugin is the running controller and node plugins.
@@ -54,6 +56,7 @@ type Plugin struct {
 
 	lab       *lab.Lab
 	namespace string
+	staging   bool
 }
 
 // Start runs the controller, and a node plugin on each eligible node that has
@@ -65,7 +68,7 @@ func Start(l *lab.Lab, opts Options) *Plugin {
 	l.Must(syscall.Mount("", "/", "", syscall.MS_SHARED|syscall.MS_REC, ""))
 	l.WriteFile(filepath.Join(sharedDir, wire.LogFile), "")
 
-	p := &Plugin{lab: l, namespace: cmp.Or(opts.Namespace, nomad.DefaultNamespace)}
+	p := &Plugin{lab: l, namespace: cmp.Or(opts.Namespace, nomad.DefaultNamespace), staging: opts.Staging}
 	if p.namespace != nomad.DefaultNamespace {
 		_, err := l.Nomad.Namespaces().Register(&nomad.Namespace{Name: p.namespace}, nil)
 		l.Must(err)
@@ -95,7 +98,7 @@ func (p *Plugin) job(name string, jobType lab.JobType, mode nomad.CSIPluginType)
 		// Any image will do, but the lab awaits labtask's events from its TaskImage.
 		task.SetConfig("image", lab.PauseImage).
 			SetConfig("entrypoint", []string{program}).
-			SetConfig("args", []string{"-mode=" + string(mode), "-node=${node.unique.name}", "-dir=" + dir}).
+			SetConfig("args", []string{"-mode=" + string(mode), "-node=${node.unique.name}", "-dir=" + dir, fmt.Sprint("-staging=", p.staging)}).
 			SetConfig("volumes", []string{program + ":" + program + ":ro", dir + ":" + dir}).
 			SetConfig("network_mode", "none")
 	}}
@@ -177,6 +180,20 @@ func (p *Plugin) Targets(allocID string) []string {
 	targets, err := filepath.Glob(p.lab.Path("*", "data", "client", "csi", "node", PluginID, "per-alloc", allocID, "*", "*"))
 	p.lab.Must(err)
 	return targets
+}
+
+// StagingDir gives the directory in which a volume is staged on a node.
+func (p *Plugin) StagingDir(node *lab.Node, id string) string {
+	p.lab.Helper()
+	staging := filepath.Join(node.DataDir, "client", "csi", "node", PluginID, "staging")
+	// Older versions of Nomad leave the namespace out.
+	for _, volume := range []string{filepath.Join(staging, p.namespace, id), filepath.Join(staging, id)} {
+		if modes, _ := os.ReadDir(volume); len(modes) == 1 {
+			return filepath.Join(volume, modes[0].Name())
+		}
+	}
+	p.lab.Fatalf("%s is not staged in %s", id, staging)
+	return ""
 }
 
 // SetFault slows or fails a method on every node. The zero Fault mends it, for

@@ -22,8 +22,10 @@ const (
 	PluginStart         = wire.Start
 	PluginStop          = wire.Stop
 	ControllerPublish   = wire.ControllerPublish
+	NodeStage           = wire.NodeStage
 	NodePublish         = wire.NodePublish
 	NodeUnpublish       = wire.NodeUnpublish
+	NodeUnstage         = wire.NodeUnstage
 	ControllerUnpublish = wire.ControllerUnpublish
 
 	Began  = wire.Began

@@ -27,6 +27,7 @@ var (
 	mode     = flag.String("mode", "node", "controller or node")
 	nodeName = flag.String("node", "", "the `name` of this node")
 	socket   = flag.String("socket", "/csi/csi.sock", "listen on this `path`")
+	staging  = flag.Bool("staging", false, "have volumes staged before they are published")
 	dir      = flag.String("dir", "", "the `directory` of the log and the faults")
 )
 

@@ -61,7 +61,24 @@ func (controller) ControllerUnpublishVolume(ctx context.Context, r *csi.Controll
 type node struct{ csi.UnimplementedNodeServer }
 
 func (node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
-	return &csi.NodeGetCapabilitiesResponse{}, nil
+	if !*staging {
+		return &csi.NodeGetCapabilitiesResponse{}, nil
+	}
+	rpc := &csi.NodeServiceCapability_RPC{Type: csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME}
+	return &csi.NodeGetCapabilitiesResponse{
+		Capabilities: []*csi.NodeServiceCapability{{Type: &csi.NodeServiceCapability_Rpc{Rpc: rpc}}},
+	}, nil
+}
+
+// NodeStageVolume has nothing to do, since Nomad makes the directory.
+func (node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	call := wire.Entry{Method: wire.NodeStage, Node: *nodeName, Volume: r.VolumeId}
+	return &csi.NodeStageVolumeResponse{}, perform(ctx, call, func() error { return nil })
+}
+
+func (node) NodeUnstageVolume(ctx context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	call := wire.Entry{Method: wire.NodeUnstage, Node: *nodeName, Volume: r.VolumeId}
+	return &csi.NodeUnstageVolumeResponse{}, perform(ctx, call, func() error { return nil })
 }
 
 func (node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {

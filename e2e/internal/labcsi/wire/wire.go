@@ -17,8 +17,10 @@ const (
 	Start               Method = "Start"
 	Stop                Method = "Stop"
 	ControllerPublish   Method = "ControllerPublishVolume"
+	NodeStage           Method = "NodeStageVolume"
 	NodePublish         Method = "NodePublishVolume"
 	NodeUnpublish       Method = "NodeUnpublishVolume"
+	NodeUnstage         Method = "NodeUnstageVolume"
 	ControllerUnpublish Method = "ControllerUnpublishVolume"
 )
 
@@ -54,7 +56,7 @@ type Entry struct {
 	// Node names the node that a call is about, or on which a plugin starts or stops.
 	Node   string
 	Volume string `json:",omitempty"`
-	// Alloc is set for the node plugin's calls.
+	// Alloc is set for the node plugin's publish and unpublish.
 	Alloc string `json:",omitempty"`
 	Error string `json:",omitempty"`
 }
