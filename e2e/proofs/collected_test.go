@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -26,20 +25,18 @@ func allocDir(node *lab.Client, id string) string { return filepath.Join(node.Da
 // awaitDropped waits until the client, too, has no trace of a collected allocation.
 func awaitDropped(l *lab.Lab, node *lab.Client, alloc *nomad.Allocation) {
 	l.Helper()
-	l.Eventually("the client to drop "+alloc.Name, func() bool {
-		l.Must(node.API.Nodes().GC(node.ID, nil))
-		return !exists(allocDir(node, alloc.ID))
-	})
+	l.Eventually("the client to drop "+alloc.Name, func() bool { return !exists(allocDir(node, alloc.ID)) })
 }
 
 // erase purges and collects the jobs one after the other, so that each wakes a watcher of the one before.
 func erase(l *lab.Lab, node *lab.Client, allocs ...*nomad.Allocation) {
 	l.Helper()
 	for _, alloc := range allocs {
+		// A purge alone would drop the record before the client has reported the end.
+		_, _, err := l.Nomad.Jobs().Deregister(alloc.JobID, false, nil)
+		l.Must(err)
+		l.Eventually(alloc.Name+" to end", func() bool { return l.Alloc(alloc.ID).ClientTerminalStatus() })
 		purge(l, alloc.JobID)
-		l.Eventually(alloc.Name+" to end", func() bool {
-			return !slices.ContainsFunc(node.LiveAllocs(), func(a *nomad.Allocation) bool { return a.ID == alloc.ID })
-		})
 		collect(l, node, alloc)
 		awaitDropped(l, node, alloc)
 	}

@@ -108,7 +108,8 @@ func purge(l *lab.Lab, job string) {
 	l.Must(err)
 }
 
-// collect runs `nomad system gc` until the servers have dropped the allocation.
+// collect runs `nomad system gc` until the servers have dropped the allocation. Newer
+// versions drop those of a purged job at once, running or not.
 func collect(l *lab.Lab, node *lab.Client, alloc *nomad.Allocation) {
 	l.Helper()
 	l.Eventually("the servers to collect "+alloc.Name, func() bool {

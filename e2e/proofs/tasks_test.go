@@ -63,7 +63,6 @@ func lingering(driver lab.Driver) lab.Job {
 
 func collectDuringTheDelay(l *lab.Lab, node *lab.Client, alloc *nomad.Allocation) {
 	l.Helper()
-	l.Eventually("the shutdown delay", func() bool { return taskState(l, alloc, "task") == "pending" })
 	collect(l, node, alloc)
 	if events := l.Events().Task("after"); len(events) > 0 {
 		l.Fatalf("the record was collected too late, after %v", events)
@@ -86,6 +85,7 @@ func TestPoststopTaskOfAnAllocationCollectedDuringTheDrainRunsUndisturbed(t *tes
 		web := node.Place(lingering(driver))[0]
 
 		running := startDrain(node, "1m", "-force")
+		l.Eventually("the shutdown delay", func() bool { return taskState(l, web, "task") == "pending" })
 		collectDuringTheDelay(l, node, web)
 
 		wantPoststopRanFirst(l, running)
