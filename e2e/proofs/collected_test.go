@@ -3,6 +3,7 @@ package proofs
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -25,7 +26,13 @@ func allocDir(node *lab.Client, id string) string { return filepath.Join(node.Da
 // awaitDropped waits until the client, too, has no trace of a collected allocation.
 func awaitDropped(l *lab.Lab, node *lab.Client, alloc *nomad.Allocation) {
 	l.Helper()
-	l.Eventually("the client to drop "+alloc.Name, func() bool { return !exists(allocDir(node, alloc.ID)) })
+	l.Eventually("the client to drop "+alloc.Name, func() bool {
+		// A removal alone may not wake the client's watch. Nomad sends no body with this success.
+		if err := node.API.Nodes().GC(node.ID, nil); !errors.Is(err, io.EOF) {
+			l.Must(err)
+		}
+		return !exists(allocDir(node, alloc.ID))
+	})
 }
 
 // erase purges and collects the jobs one after the other, so that each wakes a watcher of the one before.
@@ -66,9 +73,11 @@ func TestLeftoversOfCollectedAllocationsAreRemembered(t *testing.T) {
 		t.Run(between.name, func(t *testing.T) {
 			lab.Run(t, lab.Options{Clients: 1, NoDocker: true, ConsulACL: true}, func(l *lab.Lab) {
 				node := l.Clients[0]
-				// The plugin's leftover is of a job that gives Consul no reason to keep it in mind.
+				// The first job has no Consul service, so only the plugin is a reason to remember it.
 				allocs := append(node.Place(lab.Job{Name: "scraped"}), placeInConsul(l, node, "first", "second")...)
-				target := l.WriteFile("targets/"+allocs[0].ID+".json", "")
+				for _, alloc := range []*nomad.Allocation{allocs[0], allocs[2]} {
+					l.WriteFile("targets/"+alloc.ID+".json", "")
+				}
 				node.Configure(fmt.Sprintf("plugin \"targets\" {\n path = %q\n settings = { dir = %q }\n}\n", l.Build("witness/example"), l.Path("targets")))
 				agent := startAgent(node)
 				awaitKnown(l, node, allocs...)
@@ -82,8 +91,8 @@ func TestLeftoversOfCollectedAllocationsAreRemembered(t *testing.T) {
 				awaitClear(l, startDrain(node, ample, "-force"))
 
 				wantDeregistered(l, node)
-				if exists(target) {
-					l.Errorf("the plugin's leftover is still there")
+				if left, err := os.ReadDir(l.Path("targets")); len(left) > 0 || err != nil {
+					l.Errorf("the plugin's leftovers %v are still there: %v", left, err)
 				}
 			})
 		})
@@ -113,11 +122,13 @@ func TestClaimOfACollectedAllocationHoldsTheNode(t *testing.T) {
 			lab.Run(t, lab.Options{Clients: 1, NeedDocker: true}, func(l *lab.Lab) {
 				node := l.Clients[0]
 				plugin := labcsi.Start(l, labcsi.Options{Controller: lab.System})
-				plugin.Register("data")
-				allocs := node.Place(labcsi.Claim(lab.Job{Name: "db"}, "data"), lab.Job{Name: "web", Driver: lab.RawExec})
+				plugin.Register("scratch", "data")
+				// An idle agent may ask a witness about the first allocation to end, and about no later one.
+				allocs := node.Place(
+					labcsi.Claim(lab.Job{Name: "cache"}, "scratch"), labcsi.Claim(lab.Job{Name: "db"}, "data"), lab.Job{Name: "web", Driver: lab.RawExec})
 				agent := startAgent(node)
 				awaitKnown(l, node, allocs...)
-				plugin.SetFault(labcsi.ControllerUnpublish, labcsi.Fault{Fail: true})
+				plugin.SetFault(labcsi.ControllerUnpublish, labcsi.Fault{Fail: true, Spare: "scratch"})
 				erase(l, node, allocs...)
 				between.pass(l, node, agent)
 				if claims := plugin.Claims("data"); len(claims) != 1 {
