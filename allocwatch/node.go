@@ -25,7 +25,7 @@ type Node struct {
 	client *Client
 	host   Host
 	facts  atomic.Pointer[Facts]
-	store  clientStore
+	store  *clientStore
 }
 
 // Facts are what the node's fingerprint says.
@@ -38,7 +38,7 @@ type Facts struct {
 }
 
 // On returns the node of a host that Identify found, now or earlier.
-func (c *Client) On(host Host) *Node { return &Node{client: c, host: host} }
+func (c *Client) On(host Host) *Node { return &Node{client: c, host: host, store: &clientStore{}} }
 
 // Facts returns those of the latest read.
 func (n *Node) Facts() Facts {
