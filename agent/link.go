@@ -24,8 +24,7 @@ const (
 	lastIdentifyRetry  = 5 * time.Second
 )
 
-// hostKey keeps the client's description for the sweep, which runs without it.
-const hostKey journal.Key[allocwatch.Host] = "host"
+const hostKey = journal.Host
 
 var errNoLink = errors.New("the local Nomad client has not answered yet")
 

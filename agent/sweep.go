@@ -58,7 +58,7 @@ func Sweep(ctx context.Context, options Options) error {
 	if !under {
 		note = newShutdownNote(now, c)
 	}
-	left := note.left()
+	left := note.Left(now)
 	// A second run, after a crash of this one, goes on with the same clock.
 	note.EndsAt, note.HeldUntil = now.Add(left), 0
 	j.Write(clock.set(note))
@@ -136,4 +136,16 @@ func FinishSweep(ctx context.Context, options Options) error {
 			return err
 		}
 	}
+}
+
+// ShutdownTimeLeft returns how long a hook may still take, and starts the
+// shutdown's clock if nothing has. It does not touch the disk, which may hang.
+func ShutdownTimeLeft(options Options) time.Duration {
+	clock := clockAt(options.Paths)
+	note := clock.Read()
+	if !note.UnderWay(bootclock.BootID(), bootclock.Now()) {
+		note = newShutdownNote(bootclock.Now(), options.Config)
+		clock.set(note)
+	}
+	return note.Left(bootclock.Now())
 }

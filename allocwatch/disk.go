@@ -116,7 +116,7 @@ func (w diskWitness) nothingArrived(ctx context.Context, alloc drain.Alloc) bool
 
 // collectsAtOnce says why the client deletes an allocation's directory as soon
 // as it ends, if it does. It has so many directories.
-func (h Host) collectsAtOnce(directories int) string {
+func collectsAtOnce(h Host, directories int) string {
 	if h.GCMaxAllocs > 0 && directories > h.GCMaxAllocs {
 		return fmt.Sprintf("the client holds %d allocations, over its gc_max_allocs of %d; raise that first", directories, h.GCMaxAllocs)
 	}

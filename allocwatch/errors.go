@@ -14,19 +14,20 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 var (
 	// ErrNoAgent is matched when nothing listens at the address.
-	ErrNoAgent = errors.New("no Nomad agent is listening")
+	ErrNoAgent = port.ErrNoAgent
 	// ErrWrongAgent is matched when the agent is not a client on this host.
-	ErrWrongAgent = errors.New("not this host's Nomad client")
+	ErrWrongAgent = port.ErrWrongAgent
 	// ErrNoNode is matched when the servers do not know the node.
-	ErrNoNode = errors.New("unknown node")
+	ErrNoNode = port.ErrNoNode
 	// ErrSetup is matched when a setting is wrong, so that a retry is useless.
-	ErrSetup = errors.New("a setting is wrong")
+	ErrSetup = port.ErrSetup
 	// ErrUnsupported is matched when this version of Nomad lacks a feature.
-	ErrUnsupported = errors.New("not in this version of Nomad")
+	ErrUnsupported = port.ErrUnsupported
 
 	errNoAnswer = errors.New("an empty reply came from Nomad, as it does while its agent exits")
 )

@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -20,6 +19,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 // Nomad's defaults.
@@ -29,54 +29,14 @@ const (
 )
 
 // Host is what the local Nomad client says of itself. It holds no secret.
-type Host struct {
-	NodeID  string `json:"node_id"`
-	Version string `json:"version"`
-	// Pool is the node pool, empty before Nomad 1.6.
-	Pool string `json:"pool,omitempty"`
-	// AllocDir is empty for an agent in dev mode.
-	AllocDir string `json:"alloc_dir,omitempty"`
-	// StateDir holds the client's own records and its CSI mounts. It too is empty in dev mode.
-	StateDir       string        `json:"state_dir,omitempty"`
-	CgroupParent   string        `json:"cgroup_parent,omitempty"`
-	MaxKillTimeout time.Duration `json:"max_kill_timeout"`
-	// DockerEndpoint is empty if Nomad's driver uses its default.
-	DockerEndpoint string `json:"docker_endpoint,omitempty"`
-	// KeepsContainers is set if the driver's gc.container is off.
-	KeepsContainers bool   `json:"keeps_containers,omitempty"`
-	ConsulAddress   string `json:"consul_address,omitempty"`
-	ConsulTLS       bool   `json:"consul_tls,omitempty"`
-	// ConsulNamespace is where services go whose job names none (Consul Enterprise).
-	ConsulNamespace string `json:"consul_namespace,omitempty"`
-	// OtherConsuls maps the name of each further Consul cluster to "ADDRESS" and
-	// "NAMESPACE". It is in the form of a URL's query, so that a Host can be compared.
-	OtherConsuls    string `json:"other_consuls,omitempty"`
-	DrainOnShutdown bool   `json:"drain_on_shutdown,omitempty"`
-
-	// Past one of these the client deletes the directories of ended allocations.
-	GCDiskPercent  float64 `json:"gc_disk_percent,omitempty"`
-	GCInodePercent float64 `json:"gc_inode_percent,omitempty"`
-	GCMaxAllocs    int     `json:"gc_max_allocs,omitempty"`
-}
-
-// AtLeast reports whether the client's version is major.minor or later. A
-// version that cannot be read counts as new.
-func (h Host) AtLeast(major, minor int) bool {
-	parts := strings.Split(strings.TrimPrefix(h.Version, "v"), ".")
-	if len(parts) < 2 {
-		return true
-	}
-	gotMajor, errMajor := strconv.Atoi(parts[0])
-	gotMinor, errMinor := strconv.Atoi(parts[1])
-	return errMajor != nil || errMinor != nil || gotMajor > major || (gotMajor == major && gotMinor >= minor)
-}
+type Host = port.Host
 
 type wireConsul struct {
 	Name, Addr, Namespace string
 	EnableSSL             bool
 }
 
-func (h *Host) readConsuls(consuls []wireConsul) {
+func readConsuls(h *Host, consuls []wireConsul) {
 	others := url.Values{}
 	for _, c := range consuls {
 		if cmp.Or(c.Name, defaultCluster) == defaultCluster {
@@ -145,10 +105,10 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 	if config.Consul != nil {
 		config.Consuls = append(config.Consuls, *config.Consul)
 	}
-	host.readConsuls(config.Consuls)
+	readConsuls(&host, config.Consuls)
 	for _, plugin := range config.Plugins {
 		if plugin.Name == "docker" {
-			host.readDockerConfig(plugin.Config)
+			readDockerConfig(&host, plugin.Config)
 		}
 	}
 
@@ -165,7 +125,7 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 
 // readDockerConfig takes the driver's settings. HCL gives a block as a list,
 // and JSON may give it as an object.
-func (h *Host) readDockerConfig(raw json.RawMessage) {
+func readDockerConfig(h *Host, raw json.RawMessage) {
 	type gc struct{ Container *bool }
 	var config struct {
 		Endpoint string

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 const (
@@ -29,13 +30,7 @@ type Node struct {
 }
 
 // Facts are what the node's fingerprint says.
-type Facts struct {
-	// Drivers are the task drivers that are detected and healthy.
-	Drivers []string
-	// Loaded are all that the client has, and Detected those whose runtime it has found.
-	Loaded, Detected []string
-	Consul           bool
-}
+type Facts = port.Facts
 
 // On returns the node of a host that Identify found, now or earlier.
 func (c *Client) On(host Host) *Node { return &Node{client: c, host: host, store: &clientStore{}} }
@@ -151,8 +146,17 @@ func (n *Node) EndDrain(ctx context.Context, eligible bool, meta map[string]stri
 // MakeEligible puts a node that is not draining back into service. Nomad refuses
 // it during a drain, so it cannot undo one that someone has just started.
 func (n *Node) MakeEligible(ctx context.Context) error {
-	request := api.NodeUpdateEligibilityRequest{NodeID: n.host.NodeID, Eligibility: api.NodeSchedulingEligible}
-	return put(ctx, n.client, need{"make the node eligible", "node:write"}, n.path("/eligibility"), "", request)
+	return n.setEligibility(ctx, api.NodeSchedulingEligible)
+}
+
+// MakeIneligible keeps new work off the node, and stops none.
+func (n *Node) MakeIneligible(ctx context.Context) error {
+	return n.setEligibility(ctx, api.NodeSchedulingIneligible)
+}
+
+func (n *Node) setEligibility(ctx context.Context, to string) error {
+	request := api.NodeUpdateEligibilityRequest{NodeID: n.host.NodeID, Eligibility: to}
+	return put(ctx, n.client, need{"make the node " + to, "node:write"}, n.path("/eligibility"), "", request)
 }
 
 // SetMeta sets dynamic node metadata. The client passes it on within about 10 s.

@@ -91,7 +91,7 @@ func TestDockersSettingsAreReadFromHCLAndJSON(t *testing.T) {
 		`{"endpoint": "unix:///d"}`:                               false,
 	} {
 		var host Host
-		if host.readDockerConfig(json.RawMessage(raw)); host.KeepsContainers != keeps || host.DockerEndpoint != "unix:///d" {
+		if readDockerConfig(&host, json.RawMessage(raw)); host.KeepsContainers != keeps || host.DockerEndpoint != "unix:///d" {
 			t.Errorf("%s gave %+v", raw, host)
 		}
 	}

@@ -58,7 +58,7 @@ func (directoryWitness) Source() drain.Source {
 
 func (w directoryWitness) List(context.Context, drain.Query) (drain.Findings, error) {
 	present, err := w.node.directories()
-	return drain.Findings{Present: present, Hazard: w.node.host.collectsAtOnce(len(present))}, err
+	return drain.Findings{Present: present, Hazard: collectsAtOnce(w.node.host, len(present))}, err
 }
 
 func (directoryWitness) Clear(context.Context, drain.Alloc, drain.Leftover) error {

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 const (
@@ -71,25 +72,7 @@ func New(config Config) *Docker {
 }
 
 // Container is one of this node's containers.
-type Container struct {
-	ID, Name, AllocID string
-	// Pause is set for the container that holds an allocation's network.
-	Pause bool
-	// Running includes paused and restarting.
-	Running bool
-	state   string
-}
-
-// Task returns the allocation's task that the container runs.
-func (c Container) Task(alloc drain.Alloc) (drain.Task, bool) {
-	i := slices.IndexFunc(alloc.Tasks, func(t drain.Task) bool {
-		return c.Name == strings.ReplaceAll(t.Name, "/", "_")+"-"+alloc.ID
-	})
-	if i < 0 {
-		return drain.Task{}, false
-	}
-	return alloc.Tasks[i], true
-}
+type Container = port.Container
 
 // Containers lists this node's containers: those of known allocations, and
 // those of allocations under the client's directory.
@@ -117,7 +100,7 @@ func (d *Docker) Containers(ctx context.Context, known map[string]bool) ([]Conta
 		if !ours[id] {
 			continue
 		}
-		container := Container{ID: c.ID, Name: drain.ShortID(c.ID), AllocID: id, state: c.State}
+		container := Container{ID: c.ID, Name: drain.ShortID(c.ID), AllocID: id, State: c.State}
 		// A link adds names of the form /other/alias.
 		if i := slices.IndexFunc(c.Names, func(name string) bool { return strings.Count(name, "/") == 1 }); i >= 0 {
 			container.Name = c.Names[i][1:]
@@ -169,14 +152,14 @@ func (d *Docker) StopTimeout(ctx context.Context, id string) time.Duration {
 }
 
 // Ending is how Stop found and left a container.
-type Ending int
+type Ending = port.Ending
 
 // The endings.
 const (
 	// AlreadyEnded means that it was not signalled.
-	AlreadyEnded Ending = iota
-	Exited
-	Killed
+	AlreadyEnded = port.AlreadyEnded
+	Exited       = port.Exited
+	Killed       = port.Killed
 )
 
 // Stop sends a container the named signal, or its own stop signal if the name

@@ -40,13 +40,13 @@ func (d *Docker) List(ctx context.Context, query drain.Query) (drain.Findings, e
 			continue
 		}
 		task, _ := c.Task(alloc)
-		leftover := drain.Leftover{ID: c.ID, AllocID: c.AllocID, Task: task.Name, Blocks: drain.Removed, Clearable: c.state != "removing"}
+		leftover := drain.Leftover{ID: c.ID, AllocID: c.AllocID, Task: task.Name, Blocks: drain.Removed, Clearable: c.State != "removing"}
 		switch {
 		case c.Pause:
 			leftover.ID, leftover.What = pausePrefix+c.ID, "its pause container "+drain.ShortID(c.ID)+" is not removed"
 		case c.Running:
-			leftover.Blocks, leftover.What = drain.Stopped, "container "+drain.ShortID(c.ID)+" is "+c.state
-		case d.config.KeepExited && c.state == "exited":
+			leftover.Blocks, leftover.What = drain.Stopped, "container "+drain.ShortID(c.ID)+" is "+c.State
+		case d.config.KeepExited && c.State == "exited":
 			continue
 		default:
 			leftover.What = "container " + drain.ShortID(c.ID) + " is not removed"

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 const (
@@ -20,15 +22,7 @@ const (
 )
 
 // Holder is told what happens to the delay lock.
-type Holder struct {
-	// Shutdown is called when the host is about to stop. The lock is released
-	// when it returns.
-	Shutdown func(context.Context)
-	// Cancelled is called if that shutdown is called off.
-	Cancelled func()
-	// Locked is called with nil when the lock is taken, and else with why not.
-	Locked func(error)
-}
+type Holder = port.Holder
 
 // HoldShutdowns keeps a delay lock until the context ends, and takes it again
 // whenever D-Bus or logind has been away.

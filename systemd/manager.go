@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 // callTimeout bounds each exchange with systemd or logind.
@@ -49,16 +51,7 @@ func Stopping(ctx context.Context) (stopping bool, err error) {
 }
 
 // Unit is the state of a service.
-type Unit struct {
-	// Loaded is false if there is no such unit.
-	Loaded bool
-	// State is its ActiveState, such as "active" or "failed".
-	State   string
-	MainPID uint32
-}
-
-// Gone reports whether the service has no main process and is not about to get one.
-func (u Unit) Gone() bool { return u.MainPID == 0 && u.State != "activating" }
+type Unit = port.Unit
 
 // Inspect reads the state of a service.
 func Inspect(ctx context.Context, name string) (unit Unit, err error) {

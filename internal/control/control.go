@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/life"
 )
 
 // ErrGone is matched when the agent is not there, or went away during a call.
 var ErrGone = errors.New("the drainhold agent is not running")
 
 // ErrUnconfirmed is matched when a change was sent to Nomad, and its fate is not known.
-var ErrUnconfirmed = errors.New("the request was sent, but Nomad has not confirmed it")
+var ErrUnconfirmed = life.ErrUnconfirmed
 
 // Agent is the local API. Any error but those above or the context's means that
 // the call changed nothing.

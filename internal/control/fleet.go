@@ -6,6 +6,7 @@ import (
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/fleet"
+	"github.com/drainhold/drainhold/internal/life"
 )
 
 // Fleet is the part of the local API that takes turns with other nodes.
@@ -29,9 +30,7 @@ type TurnRequest struct {
 }
 
 // GaveUp is the error of a turn that began but could not be completed.
-type GaveUp string
-
-func (g GaveUp) Error() string { return string(g) }
+type GaveUp = life.GaveUp
 
 // FleetSlots is what `drainhold fleet status -json` prints.
 type FleetSlots struct {

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/internal/bootclock"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 const (
@@ -34,12 +35,8 @@ const (
 	longestJitter = 300 * time.Millisecond
 )
 
-// Store is a replicated store with check-and-set, as allocwatch.Variables is.
-type Store interface {
-	Read(ctx context.Context, path string, past uint64, wait time.Duration) (map[string]string, uint64, error)
-	Swap(ctx context.Context, path string, index uint64, items map[string]string) (bool, error)
-	List(ctx context.Context, prefix string) ([]string, error)
-}
+// Store is where the slots are kept.
+type Store = port.Store
 
 // Slot is one node's turn.
 type Slot struct {

@@ -15,6 +15,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/life"
 )
 
 const (
@@ -39,15 +40,7 @@ var (
 )
 
 // Record is one drain.
-type Record struct {
-	State drain.State `json:"state"`
-	// Boot is the boot to which the state's instants belong.
-	Boot string `json:"boot"`
-	// First is the sequence number of its first event.
-	First     uint64    `json:"first"`
-	StartedAt time.Time `json:"started_at"`
-	EndedAt   time.Time `json:"ended_at,omitzero"`
-}
+type Record = life.Record
 
 // Journal is safe for concurrent use.
 type Journal struct {

@@ -76,6 +76,9 @@ var packages = map[string]row{
 	"drain":   {room: rules},
 	"witness": {room: port},
 
+	"internal/life": {room: life},
+	"internal/port": {room: port},
+
 	"internal/bootclock": {room: tool},
 	"internal/text":      {room: tool},
 	"internal/textfile":  {room: tool},
@@ -94,6 +97,7 @@ var packages = map[string]row{
 
 	"internal/journal": {room: journal},
 	"internal/doctor":  {room: service, except: []string{"allocwatch", "systemd", "internal/consul", "internal/config", "internal/fleet"}},
+	"internal/hold":    {room: service},
 	"internal/fleet":   {room: service},
 	"internal/health":  {room: service, except: []string{"internal/doctor"}},
 	"internal/metrics": {room: service, except: []string{"internal/control", "internal/doctor", "internal/health"}},
