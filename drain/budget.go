@@ -86,7 +86,7 @@ func planBudget(from Instant, request Request, tiers []tier) budget {
 	if request.Timeout > 0 {
 		b.endsAt = from.Add(request.Timeout)
 	}
-	if request.Shutdown {
+	if request.policy().swept {
 		b.endsAt = b.endsAt.Add(-min(b.need, request.Timeout/sweepShare))
 	}
 	switch {
@@ -102,6 +102,22 @@ func planBudget(from Instant, request Request, tiers []tier) budget {
 		b.forceAt = from.Add(defaultDeadline)
 	}
 	return b.fit(request)
+}
+
+// budgetFor works out this drain's times, for its plan and for a dry run alike.
+func (r *run) budgetFor(tiers []tier) budget {
+	b := planBudget(r.From, r.Request, tiers)
+	switch {
+	case r.onTheirTerms():
+		b.forceAt = r.theirDeadline()
+		b = b.fit(r.Request)
+	case r.owner().adopted():
+		b.forceAt = min(b.forceAt, r.theirDeadline())
+	case r.policy().binding && r.contact() == underWay:
+		b.forceAt = min(b.forceAt, r.ForceAt)
+	}
+	b.endsAt = r.allowForSlowReads(b.endsAt)
+	return b
 }
 
 // fit derives a missing end, and works out how much the stages must be squeezed.

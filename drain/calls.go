@@ -49,13 +49,17 @@ func (m *Machine) call(key callKey) *call {
 	return c
 }
 
-// due reports whether the moment has come, and else asks to be woken for it.
-func (m *Machine) due(at Instant) bool {
-	if m.now >= at {
-		return true
+// wakeAt asks for a step at a moment that has yet to come.
+func (m *Machine) wakeAt(at Instant) {
+	if at > m.now {
+		m.work.Wake = min(m.work.Wake, at)
 	}
-	m.work.Wake = min(m.work.Wake, at)
-	return false
+}
+
+// dueOrWake reports whether the moment has come, and else asks to be woken for it.
+func (m *Machine) dueOrWake(at Instant) bool {
+	m.wakeAt(at)
+	return m.now >= at
 }
 
 func (m *Machine) busy(key callKey) bool {
@@ -67,7 +71,7 @@ func (m *Machine) busy(key callKey) bool {
 func (m *Machine) expireCalls() {
 	var expired []Action
 	for _, c := range m.calls {
-		if c.issuedAt != 0 && m.due(c.expires) {
+		if c.issuedAt != 0 && m.dueOrWake(c.expires) {
 			expired = append(expired, *c.action)
 		}
 	}
@@ -84,9 +88,9 @@ func (m *Machine) forgetRequests() {
 	maps.DeleteFunc(m.calls, func(key callKey, _ *call) bool { return key.verb != Read && key.verb != Ask })
 }
 
-// ready reports whether a call may go out: none is under way, and the back-off
+// readyOrWake reports whether a call may go out: none is under way, and the back-off
 // after a failure, or the pause after a success, is over.
-func (m *Machine) ready(key callKey, pause time.Duration) bool {
+func (m *Machine) readyOrWake(key callKey, pause time.Duration) bool {
 	c := m.calls[key]
 	switch {
 	case c == nil || (c.doneAt == 0 && c.issuedAt == 0):
@@ -96,7 +100,7 @@ func (m *Machine) ready(key callKey, pause time.Duration) bool {
 	case c.failures > 0:
 		pause = m.retryPause(key, c.failures)
 	}
-	return m.due(c.doneAt.Add(pause))
+	return m.dueOrWake(c.doneAt.Add(pause))
 }
 
 // retryPause doubles with each failure. Its jitter differs from node to node,
@@ -119,10 +123,10 @@ func (m *Machine) issue(key callKey, action Action) {
 	action.Verb, action.At, action.key = key.verb, m.now, key
 	c := m.call(key)
 	c.issuedAt, c.expires, c.action = m.now, m.now.Add(action.Timeout+lateResult), &action
-	m.due(c.expires)
+	m.wakeAt(c.expires)
 	if m.run != nil {
 		// To report silence on time.
-		m.due(m.now.Add(quietFor))
+		m.wakeAt(m.now.Add(quietFor))
 	}
 	m.work.Actions = append(m.work.Actions, action)
 }

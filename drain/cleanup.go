@@ -15,7 +15,7 @@ const (
 )
 
 func (m *Machine) clearLeftovers() {
-	if !m.active() || (m.run != nil && !m.run.Begun) {
+	if !m.active() || (m.run != nil && m.run.contact() != underWay) {
 		return
 	}
 	for _, t := range m.sorted {
@@ -50,7 +50,7 @@ func (m *Machine) mayClear(source Source, t *tracked, f *finding, leftover Lefto
 	if t.overAt == 0 {
 		return m.run != nil && leftover.Blocks == Stopped && m.overdue(t)
 	}
-	if f.askedAt < t.overAt || !m.due(f.leftSince.Add(cmp.Or(source.Patience, defaultPatience))) {
+	if f.askedAt < t.overAt || !m.dueOrWake(f.leftSince.Add(cmp.Or(source.Patience, defaultPatience))) {
 		return false
 	}
 	if leftover.Blocks != Stopped {
@@ -63,7 +63,7 @@ func (m *Machine) mayClear(source Source, t *tracked, f *finding, leftover Lefto
 
 func (m *Machine) clearLeftover(source Source, t *tracked, leftover Leftover) {
 	key := callKey{verb: Clear, subject: source.Name, which: leftover.ID}
-	if !m.ready(key, clearAgainAfter) || !m.recent() {
+	if !m.readyOrWake(key, clearAgainAfter) || !m.recentOrRead() {
 		return
 	}
 	if m.calls[key] == nil {
@@ -78,6 +78,6 @@ func (m *Machine) takeClearing(result Result) {
 	if t == nil || result.Err == nil || m.calls[action.key].failures > 1 {
 		return
 	}
-	m.emit(Event{Kind: KindWarning, Code: "cleanup_failed", Alloc: t.ref(), Source: action.Source,
+	m.emit(Event{Kind: KindWarning, Code: codeCleanupFailed, Alloc: t.ref(), Source: action.Source,
 		Message: "could not clear a leftover (" + action.Leftover.What + "): " + result.Err.Error()})
 }

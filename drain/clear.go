@@ -25,7 +25,7 @@ func (m *Machine) terms() Request {
 	switch {
 	case m.run != nil:
 		return m.run.Request
-	case m.last == nil || (m.last.Owned && m.node.Mark != m.last.ID):
+	case m.last == nil || (m.last.owner().marked() && m.node.Mark != m.last.ID):
 		return Request{}
 	}
 	return Request{IgnoreSystem: m.last.Request.IgnoreSystem, WaitReplacements: m.last.Request.WaitReplacements && !m.toldClear}
@@ -69,9 +69,9 @@ func (m *Machine) awaitsSearch(source Source) bool {
 		return w.censusAt < from
 	case source.Local && source.Census:
 		// One that is not in use may still find something, but its silence holds nothing up.
-		return w.surveyedAt < from && (source.Roll || !m.due(from.Add(optionalWait)))
+		return w.surveyedAt < from && (source.Roll || !m.dueOrWake(from.Add(optionalWait)))
 	case source.Advisory:
-		return m.advisorOwes(source) && !m.due(from.Add(optionalWait))
+		return m.advisorOwes(source) && !m.dueOrWake(from.Add(optionalWait))
 	case source.OnRequest:
 		return slices.ContainsFunc(m.sorted, func(t *tracked) bool { _, open := m.openQuestion(source, t); return open })
 	}
@@ -81,7 +81,7 @@ func (m *Machine) awaitsSearch(source Source) bool {
 // awaitsCensus reports whether a remote census has yet to be tried, and is still waited for.
 func (m *Machine) awaitsCensus(source Source) bool {
 	return source.Census && !source.Local && m.witnesses[source.Name].surveyedAt < m.censusFrom() &&
-		!m.due(m.censusFrom().Add(optionalCensusWait))
+		!m.dueOrWake(m.censusFrom().Add(optionalCensusWait))
 }
 
 func (m *Machine) advisorOwes(source Source) bool {
@@ -195,16 +195,16 @@ func (m *Machine) tellStanding() {
 	case m.outSince == 0:
 	case !m.toldClear:
 		if m.toldClear = m.clear(); m.toldClear {
-			m.emit(Event{Kind: KindNotice, Code: "clear", Message: "the node is clear"})
+			m.emit(Event{Kind: KindNotice, Code: codeClear, Message: "the node is clear"})
 		}
 	default:
 		// Without the servers nobody could be told, and their silence alone changes nothing here.
 		items := slices.DeleteFunc(m.outstanding(m.terms()), func(o Outstanding) bool {
 			return o.Alloc == nil && o.State == Unknown && (o.Source == "nomad" || o.Source == hostSource)
 		})
-		if since(&m.unclearAt, len(items) > 0, m.now); len(items) > 0 && m.due(m.unclearAt.Add(unclearFor)) {
+		if since(&m.unclearAt, len(items) > 0, m.now); len(items) > 0 && m.dueOrWake(m.unclearAt.Add(unclearFor)) {
 			m.toldClear, m.unclearAt = false, 0
-			m.emit(Event{Kind: KindWarning, Code: "not_clear", Alloc: items[0].Alloc, Source: items[0].Source,
+			m.emit(Event{Kind: KindWarning, Code: codeNotClear, Alloc: items[0].Alloc, Source: items[0].Source,
 				Message: "the node is no longer clear: " + items[0].What})
 		}
 	}

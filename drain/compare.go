@@ -54,10 +54,10 @@ func (m *Machine) compare() {
 		switch {
 		case difference == "" && t.disagreement != "":
 			t.disagreement = ""
-			m.emit(Event{Kind: KindNotice, Code: "agreement", Alloc: t.ref(), Message: "the servers and the host agree again"})
+			m.emit(Event{Kind: KindNotice, Code: codeAgreement, Alloc: t.ref(), Message: "the servers and the host agree again"})
 		case difference != "" && t.disagreement == "" && m.lookedSince(t, t.differsAt.Add(disagreeFor)):
 			t.disagreement = difference
-			m.emit(Event{Kind: KindWarning, Code: "disagreement", Alloc: t.ref(), Message: difference})
+			m.emit(Event{Kind: KindWarning, Code: codeDisagreement, Alloc: t.ref(), Message: difference})
 		}
 	}
 }

@@ -22,10 +22,10 @@ func (r *run) watchDisk(t *tracked) {
 		return
 	}
 	if risk := r.diskRisk(t); risk != "" && t.overAt == 0 && r.involved[t.ID] {
-		r.once(Event{Kind: KindWarning, Code: "disk_at_risk", Alloc: t.ref(), Message: risk})
+		r.once(Event{Kind: KindWarning, Code: codeDiskAtRisk, Alloc: t.ref(), Message: risk})
 	}
 	if loss := r.diskLoss(t); loss != "" {
-		r.harm(t, "disk_lost", loss)
+		r.harm(t, codeDiskLost, loss)
 	}
 }
 
@@ -45,13 +45,13 @@ func (r *run) diskLoss(t *tracked) string {
 		}
 	}
 	switch {
-	case r.said[topic{kind: KindNotice, code: endedEarlier, alloc: t.ID}]:
+	case r.said[topic{kind: KindNotice, code: codeEndedEarlier, alloc: t.ID}]:
 	case t.Next != "" && !t.MigratesDisk:
 		return stickyOnly
 	case t.Next != "":
 	case t.collected && (t.Marked || !t.Unwanted) && !t.ended():
 		return "the servers dropped its record before its end, so no replacement can fetch its ephemeral disk"
-	case harmed("no_replacement") || harmed("batch_cut_short"):
+	case harmed(codeNoReplacement) || harmed(codeBatchCutShort):
 		return "its ephemeral disk stays on this node, and a replacement that is placed later starts with an empty one"
 	}
 	return ""

@@ -105,7 +105,7 @@ func (s *story) note(event Event) {
 	if event.Kind == KindFound {
 		s.involved[event.Alloc.ID] = true
 	}
-	if event.Kind == KindHarm && event.Code == "batch_rerun" {
+	if event.Kind == KindHarm && event.Code == codeBatchRerun {
 		s.finished[event.Alloc.ID] = true
 	}
 	if event.Kind == KindHarm {

@@ -21,9 +21,9 @@ func (r *run) harm(t *tracked, code, text string) {
 
 func (r *run) findHarms(t *tracked) {
 	if t.Status == Lost {
-		r.harm(t, "lost", "the servers marked it lost")
+		r.harm(t, codeLost, "the servers marked it lost")
 	}
-	if r.said[topic{kind: KindNotice, code: endedEarlier, alloc: t.ID}] {
+	if r.said[topic{kind: KindNotice, code: codeEndedEarlier, alloc: t.ID}] {
 		return
 	}
 	r.findMissingReplacement(t)
@@ -32,7 +32,7 @@ func (r *run) findHarms(t *tracked) {
 	}
 	for _, task := range t.Tasks {
 		if task.Killed {
-			r.once(Event{Kind: KindHarm, Code: "killed", Alloc: t.ref(), Source: task.Name,
+			r.once(Event{Kind: KindHarm, Code: codeKilled, Alloc: t.ref(), Source: task.Name,
 				Message: "task " + task.Name + " was killed: it did not exit within its kill_timeout of " + brief(task.KillTimeout)})
 		}
 	}
@@ -41,7 +41,7 @@ func (r *run) findHarms(t *tracked) {
 		if t.Next != "" {
 			text = "the batch job was cut short, and runs again as " + ShortID(t.Next)
 		}
-		r.harm(t, "batch_cut_short", text)
+		r.harm(t, codeBatchCutShort, text)
 	}
 }
 
@@ -54,14 +54,14 @@ func (a Alloc) cutShort() bool {
 // findMissingReplacement relies on Nomad placing a replacement in the same plan
 // as the stop, if it can place one at all.
 func (r *run) findMissingReplacement(t *tracked) {
-	if !t.awaitsReplacement() || r.said[topic{kind: KindHarm, code: "no_replacement", alloc: t.ID}] {
+	if !t.awaitsReplacement() || r.said[topic{kind: KindHarm, code: codeNoReplacement, alloc: t.ID}] {
 		return
 	}
 	g, key := r.group(t.groupKey()), t.groupKey().inquiry()
-	late := r.due(t.unwantedAt.Add(reasonWait))
+	late := r.dueOrWake(t.unwantedAt.Add(reasonWait))
 	// The blocked evaluation with the reason is written just after the plan.
 	if answered := g.askedAt >= t.unwantedAt; !late && (!answered || (g.Blocked == "" && !g.Stopped)) {
-		if r.ready(key, slowestLocalPoll) {
+		if r.readyOrWake(key, slowestLocalPoll) {
 			r.issue(key, Action{Alloc: t.Alloc})
 		}
 		return
@@ -73,7 +73,7 @@ func (r *run) findMissingReplacement(t *tracked) {
 	if g.Blocked != "" {
 		text += ": " + g.Blocked
 	}
-	r.harm(t, "no_replacement", text)
+	r.harm(t, codeNoReplacement, text)
 }
 
 func (t *tracked) awaitsReplacement() bool {
@@ -89,6 +89,6 @@ func (r *run) watchRerun(t *tracked) {
 			r.finished[t.ID] = true
 		}
 	case !t.Status.Final() || t.Next != "":
-		r.harm(t, "batch_rerun", "it had finished, but the servers are running it again")
+		r.harm(t, codeBatchRerun, "it had finished, but the servers are running it again")
 	}
 }

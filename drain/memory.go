@@ -87,7 +87,7 @@ func (m *Machine) dropOldest(kept []*tracked) {
 		return cmp.Or(cmp.Compare(weight(a), weight(b)), cmp.Compare(a.Modified, b.Modified))
 	})
 	for _, t := range kept[:len(kept)-mostKept] {
-		m.emit(Event{Kind: KindWarning, Code: "forgotten", Alloc: t.ref(),
+		m.emit(Event{Kind: KindWarning, Code: codeForgotten, Alloc: t.ref(),
 			Message: "its record is dropped, as " + count(mostKept, "other allocation") + " await a witness too: " + m.waitsFor(t)})
 		m.drop(t)
 	}

@@ -18,7 +18,7 @@ func (r *run) narrate(tiers []tier) {
 
 func (r *run) narrateProgress(t *tracked) {
 	if t.hiddenAt != 0 && t.overAt == 0 && r.provedAt >= t.hiddenAt {
-		r.once(Event{Kind: KindWarning, Code: "hidden", Alloc: t.ref(), Message: r.hiddenReason()})
+		r.once(Event{Kind: KindWarning, Code: codeHidden, Alloc: t.ref(), Message: r.hiddenReason()})
 	}
 	if t.listed && t.Unwanted && !r.finished[t.ID] {
 		r.once(Event{Kind: KindStopping, Alloc: t.ref(), Message: "stopping"})
@@ -29,7 +29,7 @@ func (r *run) narrateProgress(t *tracked) {
 // movedUnseen reports whether Nomad's part of this drain ended an allocation
 // before its list was first read. Both times are on the servers' clock.
 func (r *run) movedUnseen(t *tracked) bool {
-	return t.listed && t.Marked && (r.Adopted || (r.early && r.node.Mark == r.ID)) &&
+	return t.listed && t.Marked && (r.owner().adopted() || (r.early && r.node.Mark == r.ID)) &&
 		r.node.DrainStarted != 0 && t.Modified >= r.node.DrainStarted
 }
 
@@ -56,7 +56,7 @@ func (r *run) involve(t *tracked) bool {
 	}
 	r.emit(Event{Kind: KindFound, Alloc: t.ref(), Stage: t.stage(), Message: text})
 	if earlier {
-		r.once(Event{Kind: KindNotice, Code: endedEarlier, Alloc: t.ref(), Message: "it ended before this drain"})
+		r.once(Event{Kind: KindNotice, Code: codeEndedEarlier, Alloc: t.ref(), Message: "it ended before this drain"})
 	}
 	return true
 }
@@ -65,9 +65,6 @@ func (r *run) involve(t *tracked) bool {
 func (r *run) leftSinceEnd(t *tracked) bool {
 	return slices.ContainsFunc(r.outstandingOf(t), func(item Outstanding) bool { return item.State == Left })
 }
-
-// endedEarlier marks an allocation whose end is not this drain's doing.
-const endedEarlier = "ended_earlier"
 
 func (r *run) narrateConfirmations(t *tracked) {
 	if *t.answer(Stopped) != Gone {
@@ -95,9 +92,9 @@ func (r *run) narrateConfirmations(t *tracked) {
 		switch {
 		case f == nil:
 		case f.note != "" && f.askedAt >= t.closedAt:
-			r.once(Event{Kind: KindNotice, Code: "limited_evidence", Alloc: t.ref(), Source: source.Name, Message: f.note})
+			r.once(Event{Kind: KindNotice, Code: codeLimitedEvidence, Alloc: t.ref(), Source: source.Name, Message: f.note})
 		case source.Advisory && f.askedAt >= t.overAt && f.describe() != "":
-			r.once(Event{Kind: KindWarning, Code: "advisory", Alloc: t.ref(), Source: source.Name,
+			r.once(Event{Kind: KindWarning, Code: codeAdvisory, Alloc: t.ref(), Source: source.Name,
 				Message: source.Name + " (advisory): " + f.describe()})
 		}
 	}

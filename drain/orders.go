@@ -57,7 +57,7 @@ func (r *run) ordersSettled() bool {
 }
 
 // onTheirTerms reports whether the deadline is someone else's to set and to act on.
-func (r *run) onTheirTerms() bool { return r.Adopted && !r.Request.Shutdown }
+func (r *run) onTheirTerms() bool { return r.owner().adopted() && !r.policy().binding }
 
 // calledOff reports whether the view shows that someone has ended the drain.
 func (r *run) calledOff() bool {
@@ -83,15 +83,15 @@ func (r *run) takeOrAdopt() {
 	n := r.node
 	r.WasEligible = r.countsAsEligible()
 	// Any drain with a mark is drainhold's, even if this journal has not seen it.
-	r.Adopted = (n.Draining && n.Mark == "") || r.Request.Monitor
-	r.Owned = !r.Adopted
-	if !r.Adopted {
+	if (!n.Draining || n.Mark != "") && !r.Request.Monitor {
+		r.becomeOurs()
 		return
 	}
-	r.Begun, r.orderedAt = true, r.nodeRead.askedAt
+	r.becomeTheirs()
+	r.orderedAt = r.nodeRead.askedAt
 	r.KnownDeadlines = []time.Duration{n.Terms.Deadline}
 	text := "adopting the drain that is under way, on its own terms"
-	if r.Request.Shutdown {
+	if r.policy().binding {
 		text = "adopting the drain that is under way, within the shutdown's timeout"
 	} else {
 		q := r.Request
@@ -100,7 +100,7 @@ func (r *run) takeOrAdopt() {
 		}
 		r.Request.IgnoreSystem = r.theyIgnoreSystem()
 	}
-	r.once(Event{Kind: KindNotice, Code: "adopted", Message: text})
+	r.once(Event{Kind: KindNotice, Code: codeAdopted, Message: text})
 }
 
 func (r *run) theyIgnoreSystem() bool {
@@ -113,7 +113,7 @@ func (r *run) theyIgnoreSystem() bool {
 
 func (r *run) theirDeadline() Instant {
 	switch terms := r.node.Terms; {
-	case !r.node.Draining && r.ForceAt == Never && !r.Request.Shutdown:
+	case !r.node.Draining && r.ForceAt == Never && !r.policy().binding:
 		return r.now
 	case !r.node.Draining:
 		return r.ForceAt
@@ -129,20 +129,23 @@ func (r *run) theirDeadline() Instant {
 	}
 }
 
-// needsOrder reports whether a new plan has to be sent to Nomad.
-func (r *run) needsOrder(tiers []tier) bool {
+// settleOrder decides whether a new plan has to be sent to Nomad.
+func (r *run) settleOrder(tiers []tier) {
 	working := slices.ContainsFunc(tiers[0].allocs, func(t *tracked) bool { return t.overAt == 0 && !t.closed() })
 	switch {
 	case r.onTheirTerms():
-		return false
-	case r.Begun:
-		return working || r.node.Draining
-	case r.Request.Shutdown && !r.node.Eligible && !r.node.Draining && !working:
+		r.Reorder = false
+	case r.contact() == underWay:
+		alreadySent := r.early && r.ordered == r.wants()
+		r.Reorder = (working || r.node.Draining) && !alreadySent
+	case r.policy().nomadExits && !r.node.Eligible && !r.node.Draining && !working:
 		// A new drain would only replace the record of why the node is out.
-		r.Begun, r.Owned, r.Closing = true, false, true
-		return false
+		r.becomeUnderWay()
+		r.becomeUnmarked()
+		r.Reorder, r.Closing = false, true
+	default:
+		r.Reorder = true
 	}
-	return true
 }
 
 // steerNode keeps Nomad's drain as this drain needs it, and reports whether the
@@ -153,7 +156,7 @@ func (r *run) steerNode() bool {
 	if changed {
 		r.nodeIndex, r.nodeChangedAt = n.Index, r.now
 	}
-	if r.Begun && n.Draining {
+	if r.contact() == underWay && n.Draining {
 		r.followTerms(changed)
 	}
 	// Only a view from after the last request shows what came of it.
@@ -161,31 +164,33 @@ func (r *run) steerNode() bool {
 		return false
 	}
 	switch {
-	case r.Begun:
-	case r.Sent && r.bearsOurMark() && (!r.Request.Shutdown || !r.calledOff()):
+	case r.contact() == underWay:
+	case r.contact() == inDoubt && r.bearsOurMark() && (!r.policy().insistent || !r.calledOff()):
 		// The request arrived, and its answer was lost.
-		r.Begun, r.Reorder = true, r.ordered != r.wants()
-		r.due(r.now + 1)
-	case r.uncancelled && n.Cancelled && !n.Draining && !r.Request.Shutdown:
+		r.becomeUnderWay()
+		r.Reorder = r.ordered != r.wants()
+		r.wakeAt(r.now + 1)
+	case r.uncancelled && n.Cancelled && !n.Draining && !r.policy().insistent:
 		// The request may have arrived, and lost its mark before the cancellation.
-		r.Begun, r.Owned = true, false
+		r.becomeUnderWay()
+		r.becomeUnmarked()
 	case n.Draining && n.Mark == "":
 		r.takeOrAdopt()
 		r.Planned = false
-		r.due(r.now + 1)
+		r.wakeAt(r.now + 1)
 		return false
 	}
 	switch {
-	case !r.Begun:
+	case r.contact() != underWay:
 	case !r.calledOff():
 		r.followOwner()
-	case r.Request.Shutdown:
+	case r.policy().insistent:
 		r.redrain()
 	default:
 		r.conclude(OutcomeCancelled, cancelReason(n))
 		return true
 	}
-	if r.Reorder && r.ready(orderKey, 0) && r.recent() {
+	if r.Reorder && r.readyOrWake(orderKey, 0) && r.recentOrRead() {
 		r.order(r.deadlineForNomad())
 	}
 	return false
@@ -193,7 +198,7 @@ func (r *run) steerNode() bool {
 
 // bearsOurMark allows for drain_on_shutdown, which overwrites the metadata.
 func (r *run) bearsOurMark() bool {
-	return r.node.Mark == r.ID || (r.Request.Shutdown && r.node.ExitDrain && (r.Begun || r.node.Draining))
+	return r.node.Mark == r.ID || (r.policy().nomadExits && r.node.ExitDrain && (r.contact() == underWay || r.node.Draining))
 }
 
 func cancelReason(n Node) string {
@@ -205,19 +210,19 @@ func cancelReason(n Node) string {
 
 // redrain answers a cancellation during a shutdown: the host goes down regardless.
 func (r *run) redrain() {
-	r.emit(Event{Kind: KindWarning, Code: "redrain", Message: cancelReason(r.node) + ", but the host is shutting down; draining again"})
-	r.Owned, r.Adopted, r.WasEligible = true, false, r.node.Eligible
-	r.Request.ResumeAfterBoot = true
-	r.Begun, r.Sent, r.Closing, r.Reorder = false, false, false, true
+	r.emit(Event{Kind: KindWarning, Code: codeRedrain, Message: cancelReason(r.node) + ", but the host is shutting down; draining again"})
+	r.becomeOurs()
+	r.becomeUntold()
+	r.WasEligible, r.Request.ResumeAfterBoot, r.Closing, r.Reorder = r.node.Eligible, true, false, true
 }
 
 // followOwner notices, in a current view, that someone else has taken the drain
 // over, and that Nomad has nothing left to be told.
 func (r *run) followOwner() {
 	n := r.node
-	if r.Owned && !r.bearsOurMark() {
-		r.Owned = false
-		r.once(Event{Kind: KindNotice, Code: "taken_over", Message: "someone else's drain has replaced this one; following it"})
+	if r.owner().marked() && !r.bearsOurMark() {
+		r.becomeUnmarked()
+		r.once(Event{Kind: KindNotice, Code: codeTakenOver, Message: "someone else's drain has replaced this one; following it"})
 	}
 	if !n.Draining && r.Reorder {
 		r.Reorder = slices.ContainsFunc(r.sorted, func(t *tracked) bool {
@@ -232,25 +237,26 @@ func (r *run) followOwner() {
 // followTerms notices that someone else has changed the terms of Nomad's drain.
 func (r *run) followTerms(nodeChanged bool) {
 	terms := r.node.Terms
-	if r.onTheirTerms() && r.said[topic{kind: KindNotice, code: "adopted"}] && r.Request.IgnoreSystem != terms.IgnoreSystem {
+	if r.onTheirTerms() && r.said[topic{kind: KindNotice, code: codeAdopted}] && r.Request.IgnoreSystem != terms.IgnoreSystem {
 		r.Request.IgnoreSystem = terms.IgnoreSystem
-		r.due(r.now + 1)
+		r.wakeAt(r.now + 1)
 	}
 	// The same deadline, sent again, starts afresh.
 	restarted := nodeChanged && r.onTheirTerms() && terms.Deadline > 0 && !r.nudged &&
 		r.nodeRead.gotAt.Add(min(terms.Deadline, terms.Left)) > r.ForceAt.Add(nomadForcesWithin)
-	if (r.Request.Shutdown && r.node.ExitDrain) || (slices.Contains(r.KnownDeadlines, terms.Deadline) && !restarted) {
+	if (r.policy().nomadExits && r.node.ExitDrain) || (slices.Contains(r.KnownDeadlines, terms.Deadline) && !restarted) {
 		return
 	}
-	r.Adopted, r.KnownDeadlines = true, []time.Duration{terms.Deadline}
-	if theirs := r.theirDeadline(); r.Request.Shutdown {
-		r.ForceAt, r.Reorder = min(r.ForceAt, theirs), theirs > r.ForceAt
+	r.becomeAmended()
+	r.KnownDeadlines = []time.Duration{terms.Deadline}
+	if at := r.theirDeadline(); r.policy().binding {
+		r.ForceAt, r.Reorder = min(r.ForceAt, at), at > r.ForceAt
 	} else {
-		r.ForceAt, r.Reorder = theirs, false
-		b := budget{forceAt: theirs, endsAt: r.EndsAt, need: timeFor(tiersOf(r.sorted, r.Request.IgnoreSystem))}
+		r.ForceAt, r.Reorder = at, false
+		b := budget{forceAt: at, endsAt: r.EndsAt, need: timeFor(tiersOf(r.sorted, r.Request.IgnoreSystem))}
 		r.EndsAt = r.allowForSlowReads(b.fit(r.Request).endsAt)
 	}
-	r.emit(Event{Kind: KindNotice, Code: "terms_changed", Message: "someone changed the drain; its deadline is " + r.offset(r.ForceAt)})
+	r.emit(Event{Kind: KindNotice, Code: codeTermsChanged, Message: "someone changed the drain; its deadline is " + r.offset(r.ForceAt)})
 }
 
 func (r *run) deadlineForNomad() time.Duration {
@@ -267,22 +273,23 @@ func (r *run) deadlineForNomad() time.Duration {
 	return at.Sub(r.now)
 }
 
-func (r *run) rerunsBatch() bool { return r.Request.Shutdown && r.settings.RerunBatch }
+func (r *run) rerunsBatch() bool { return r.policy().nomadExits && r.settings.RerunBatch }
 
 func (r *run) order(deadline time.Duration) {
 	order := Order{Deadline: deadline, IgnoreSystem: !r.Widened}
 	if r.onTheirTerms() && r.node.Draining {
 		order.IgnoreSystem = r.node.Terms.IgnoreSystem
 	}
-	if r.Owned {
+	if r.owner().marked() {
 		order.Mark, order.Message, order.Meta = r.ID, r.Request.Message, r.Request.Meta
 	}
 	r.once(Event{Kind: KindStage, Stage: Workloads, Message: "stage: workloads"})
-	if !r.Begun {
+	if r.contact() != underWay {
 		r.WasEligible = r.countsAsEligible()
 	}
 	// Reorder stays set until the answer, so that a crash leads to the same request.
-	r.Sent, r.ordered, r.uncancelled = true, r.wants(), !r.node.Cancelled
+	r.becomeSent()
+	r.ordered, r.uncancelled = r.wants(), !r.node.Cancelled
 	r.expectDeadline(deadline)
 	r.issue(orderKey, Action{Order: order})
 }
@@ -303,12 +310,14 @@ func (r *run) finishOrder(result Result) {
 		return
 	}
 	if result.Err == nil {
-		r.Begun, r.Reorder = true, !r.onTheirTerms() && r.ordered != r.wants()
+		r.becomeUnderWay()
+		r.Reorder = !r.onTheirTerms() && r.ordered != r.wants()
 		return
 	}
 	refused := errors.Is(result.Err, ErrRefused)
-	if refused && !r.Begun && !r.Request.Shutdown && r.calls[orderKey].failures == 1 && !r.said[topic{kind: KindWarning, code: "order_failed"}] {
-		r.Sent, r.Owned = false, false
+	if refused && r.contact() != underWay && !r.policy().insistent && r.calls[orderKey].failures == 1 && !r.said[topic{kind: KindWarning, code: codeOrderFailed}] {
+		r.becomeUntold()
+		r.becomeUnmarked()
 		r.conclude(OutcomeRefused, result.Err.Error())
 		return
 	}
@@ -316,7 +325,7 @@ func (r *run) finishOrder(result Result) {
 	if !r.Reorder {
 		text = "Nomad did not accept the drain's renewal: "
 	}
-	r.once(Event{Kind: KindWarning, Code: "order_failed", Message: text + result.Err.Error()})
+	r.once(Event{Kind: KindWarning, Code: codeOrderFailed, Message: text + result.Err.Error()})
 }
 
 // closeNomadDrain gets Nomad's drain flag off a node that is otherwise clear.
@@ -325,15 +334,15 @@ func (r *run) closeNomadDrain() {
 		return
 	}
 	wait := ownCloseWait
-	if !r.Owned {
+	if !r.owner().marked() {
 		wait = adoptedCloseWait
 	}
 	if !r.nudged {
-		if r.due(r.confirmedAt.Add(wait)) && r.recent() {
+		if r.dueOrWake(r.confirmedAt.Add(wait)) && r.recentOrRead() {
 			// A forced drain is merely slower than drainhold's own stops.
 			if r.now < r.ForceAt {
-				r.stall(nil, "open_on_empty", "Nomad's drain is still open although nothing is left to drain")
-				r.cure(nil, "renew", "renewing the drain, so that Nomad looks at the node again")
+				r.stall(nil, codeOpenOnEmpty, "Nomad's drain is still open although nothing is left to drain")
+				r.cure(nil, codeRenew, "renewing the drain, so that Nomad looks at the node again")
 			}
 			// It is not repeated if it fails: the drain is ended instead.
 			r.nudged = true
@@ -341,9 +350,9 @@ func (r *run) closeNomadDrain() {
 		}
 		return
 	}
-	if r.due(r.confirmedAt.Add(endAfter)) && r.ready(endKey, endAfter) && r.recent() {
-		r.stall(nil, "open_on_empty", "Nomad's drain is still open although nothing is left to drain")
-		r.once(Event{Kind: KindCure, Code: "end_drain", Message: "ending Nomad's drain; the node stays ineligible"})
+	if r.dueOrWake(r.confirmedAt.Add(endAfter)) && r.readyOrWake(endKey, endAfter) && r.recentOrRead() {
+		r.stall(nil, codeOpenOnEmpty, "Nomad's drain is still open although nothing is left to drain")
+		r.once(Event{Kind: KindCure, Code: codeEndDrain, Message: "ending Nomad's drain; the node stays ineligible"})
 		r.Closing = true
 		r.issue(endKey, Action{})
 	}

@@ -86,11 +86,11 @@ func (m *Machine) Preview(now Instant, request Request, c Circumstances) (Previe
 	case m.run != nil:
 		f.State = m.run.State
 		f.join(request)
-		f.warn("joined", nil, "drainhold is draining this node already, and the command would join drain "+f.ID)
+		f.warn(codeJoined, nil, "drainhold is draining this node already, and the command would join drain "+f.ID)
 	case c.Interrupted != nil:
 		f.State = *c.Interrupted
 		f.join(request)
-		f.warn("joined", nil, "the command would carry on with drain "+f.ID+", which was interrupted")
+		f.warn(codeJoined, nil, "the command would carry on with drain "+f.ID+", which was interrupted")
 	default:
 		f.State = State{Request: request, Started: now, From: now, ForceAt: Never}
 		f.takeOrAdopt()
@@ -108,12 +108,8 @@ type forecast struct {
 
 func (f *forecast) preview() Preview {
 	tiers := tiersOf(f.sorted, f.Request.IgnoreSystem)
-	f.budget = planBudget(f.From, f.Request, tiers)
-	if f.Planned {
+	if f.budget = f.budgetFor(tiers); f.Planned {
 		f.budget.forceAt, f.budget.endsAt, f.budget.squeeze = f.ForceAt, f.EndsAt, f.Squeeze
-	} else if f.onTheirTerms() {
-		f.budget.forceAt = f.theirDeadline()
-		f.budget = f.budget.fit(f.Request)
 	}
 	p := Preview{
 		Node: f.node, Deadline: f.until(f.budget.forceAt), Timeout: f.until(f.budget.endsAt), Fits: f.budget.squeeze >= 1,

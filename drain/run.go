@@ -118,7 +118,7 @@ func (m *Machine) CallOffShutdown(now Instant) {
 // join makes two requests one drain, which does at least what each asked.
 func (r *run) join(request Request) {
 	old := r.Request
-	if old.Shutdown || request.Monitor {
+	if old.policy().binding || request.Monitor {
 		return
 	}
 	merged := old
@@ -132,17 +132,17 @@ func (r *run) join(request Request) {
 		text := "a new request changed the drain's terms"
 		if request.Shutdown {
 			text = "the host is shutting down; the drain goes on within the shutdown's timeout"
-		} else if r.Adopted {
+		} else if r.owner().adopted() {
 			text = "a new request joined; the drain keeps its owner's deadline, and only -timeout is applied"
 		}
-		r.emit(Event{Kind: KindNotice, Code: "joined", Message: text})
+		r.emit(Event{Kind: KindNotice, Code: codeJoined, Message: text})
 	}
 	// An operator's drain does not become the shutdown's to undo.
 	merged.ResumeAfterBoot = old.ResumeAfterBoot || request.ResumeAfterBoot
 	merged.WaitReplacements = old.WaitReplacements || request.WaitReplacements
-	merged.IgnoreSystem = old.IgnoreSystem && (request.IgnoreSystem || (r.Adopted && !request.Shutdown))
+	merged.IgnoreSystem = old.IgnoreSystem && (request.IgnoreSystem || (r.owner().adopted() && !request.Shutdown))
 	if request.IgnoreSystem && !merged.IgnoreSystem {
-		r.emit(Event{Kind: KindWarning, Code: "flags_unused", Message: "-ignore-system is not applied: the drain under way includes system jobs"})
+		r.emit(Event{Kind: KindWarning, Code: codeFlagsUnused, Message: "-ignore-system is not applied: the drain under way includes system jobs"})
 	}
 	merged.Monitor = false
 	r.Request = merged
@@ -175,7 +175,7 @@ func (r *run) advance() {
 	if r.Planned {
 		tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
 		r.narrate(tiers)
-		if r.Begun {
+		if r.contact() == underWay {
 			r.stopInOrder(tiers)
 			if r.verify() {
 				return
@@ -187,11 +187,11 @@ func (r *run) advance() {
 
 // plan works out the budget from a recent view, once there is one.
 func (r *run) plan() {
-	if !r.readSince(r.From) || !r.recent() {
+	if !r.readSince(r.From) || !r.recentOrRead() {
 		r.startWithoutList()
 		return
 	}
-	if !r.Sent && !r.Begun {
+	if r.contact() == untold {
 		if r.Request.Monitor && !r.drainUnderWay() {
 			r.conclude(OutcomeRefused, "no drain is under way on this node")
 			return
@@ -199,23 +199,14 @@ func (r *run) plan() {
 		r.takeOrAdopt()
 	}
 	tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
-	b := planBudget(r.From, r.Request, tiers)
-	switch {
-	case r.onTheirTerms():
-		b.forceAt = r.theirDeadline()
-		b = b.fit(r.Request)
-	case r.Adopted:
-		b.forceAt = min(b.forceAt, r.theirDeadline())
-	case r.Request.Shutdown && r.Begun:
-		b.forceAt = min(b.forceAt, r.ForceAt)
-	}
-	r.Planned, r.ForceAt, r.EndsAt, r.Squeeze = true, b.forceAt, r.allowForSlowReads(b.endsAt), b.squeeze
-	r.Reorder = r.needsOrder(tiers) && (!r.early || !r.Begun || r.ordered != r.wants())
+	b := r.budgetFor(tiers)
+	r.Planned, r.ForceAt, r.EndsAt, r.Squeeze = true, b.forceAt, b.endsAt, b.squeeze
+	r.settleOrder(tiers)
 
-	r.emit(Event{Kind: KindNotice, Code: "budget", Message: fmt.Sprintf("node %s (%s): deadline %s, timeout %s",
+	r.emit(Event{Kind: KindNotice, Code: codeBudget, Message: fmt.Sprintf("node %s (%s): deadline %s, timeout %s",
 		r.node.Name, ShortID(r.node.ID), r.offset(r.ForceAt), r.offset(r.EndsAt))})
 	if warning := b.warning(r.From, r.Request, tiers); warning != "" {
-		r.emit(Event{Kind: KindWarning, Code: "budget", Message: warning})
+		r.emit(Event{Kind: KindWarning, Code: codeBudget, Message: warning})
 	}
 }
 
@@ -223,11 +214,11 @@ func (r *run) plan() {
 // come. A deadline that has to be worked out from the jobs follows with the plan.
 func (r *run) startWithoutList() {
 	q, c := r.Request, r.calls[nodeKey]
-	if r.Sent || r.Begun || q.Monitor || !r.due(r.From.Add(quietFor)) || (r.nodeRead.gotAt != 0 && !r.node.Eligible) {
+	if r.contact() != untold || q.Monitor || !r.dueOrWake(r.From.Add(quietFor)) || (r.nodeRead.gotAt != 0 && !r.node.Eligible) {
 		return
 	}
 	if c == nil || c.err != nil || c.doneAt < r.From || r.now.Sub(c.doneAt) > recentFor {
-		if r.ready(nodeKey, 0) {
+		if r.readyOrWake(nodeKey, 0) {
 			r.issue(nodeKey, Action{NodeOnly: true})
 		}
 		return
@@ -259,19 +250,19 @@ func (r *run) offset(at Instant) string {
 
 // letGo ends a drain that is out of time, or that a shutdown cannot wait for.
 func (r *run) letGo() {
-	if r.due(r.EndsAt) {
+	if r.dueOrWake(r.EndsAt) {
 		r.conclude(OutcomeTimedOut, "out of time after "+brief(r.now.Sub(r.Started)))
 		return
 	}
-	if !r.Request.Shutdown {
+	if !r.policy().swept {
 		return
 	}
 	patience := max(r.settings.ServerPatience, quietFor)
 	// A read goes out every few seconds, so silence for longer is a failure.
 	silentFrom := max(r.heardAt(), r.From, r.resumedAt)
-	if r.due(silentFrom.Add(patience)) && r.serverTrouble() != "" {
+	if r.dueOrWake(silentFrom.Add(patience)) && r.serverTrouble() != "" {
 		r.conclude(OutcomeUnreachable, "no answer from Nomad's servers for "+brief(r.now.Sub(silentFrom))+"; the rest is left to the sweep")
-	} else if c := r.calls[orderKey]; !r.Begun && c != nil && c.failingSince != 0 && r.due(c.failingSince.Add(patience)) {
+	} else if c := r.calls[orderKey]; r.contact() != underWay && c != nil && c.failingSince != 0 && r.dueOrWake(c.failingSince.Add(patience)) {
 		r.conclude(OutcomeUnreachable, "Nomad did not accept the drain ("+c.err.Error()+"); the rest is left to the sweep")
 	}
 }
@@ -293,20 +284,20 @@ func (r *run) reportSilence() {
 func (r *run) reportOne(name string, key callKey, trouble string) {
 	c := r.call(key)
 	if c.issuedAt != 0 {
-		r.due(c.issuedAt.Add(quietFor))
-		r.due(c.issuedAt.Add(quietFor + r.slowness()))
+		r.wakeAt(c.issuedAt.Add(quietFor))
+		r.wakeAt(c.issuedAt.Add(quietFor + r.slowness()))
 	}
 	waitingSince := c.failingSince
 	if waitingSince == 0 {
 		waitingSince = c.issuedAt
 	}
 	switch {
-	case !r.silent[name] && waitingSince != 0 && r.due(waitingSince.Add(quietFor)) && trouble != "":
+	case !r.silent[name] && waitingSince != 0 && r.dueOrWake(waitingSince.Add(quietFor)) && trouble != "":
 		r.silent[name] = true
-		r.emit(Event{Kind: KindWarning, Code: "source_unknown", Source: name, Message: name + " cannot be asked, still trying: " + trouble})
+		r.emit(Event{Kind: KindWarning, Code: codeSourceUnknown, Source: name, Message: name + " cannot be asked, still trying: " + trouble})
 	case r.silent[name] && trouble == "" && c.err == nil:
 		delete(r.silent, name)
-		r.emit(Event{Kind: KindNotice, Code: "source_back", Source: name, Message: name + " answers again"})
+		r.emit(Event{Kind: KindNotice, Code: codeSourceBack, Source: name, Message: name + " answers again"})
 	}
 }
 
@@ -333,7 +324,7 @@ func (r *run) finish(result Result) {
 
 // finishFailedRead ends at once a drain whose token cannot even read the node.
 func (r *run) finishFailedRead(err error) {
-	if errors.Is(err, ErrRefused) && !r.Sent && !r.Begun && !r.Request.Shutdown {
+	if errors.Is(err, ErrRefused) && r.contact() == untold && !r.policy().insistent {
 		r.conclude(OutcomeRefused, err.Error())
 	}
 }

@@ -57,9 +57,9 @@ func (m *Machine) mayFallSilent(source Source, t *tracked) bool {
 	return source.ServedBy != nil && (t.stage() != Workloads || (server != nil && !server.wanted()))
 }
 
-// askedAhead reports whether the witnesses that a tier's stop could silence have
+// askedAheadOrAsk reports whether the witnesses that a tier's stop could silence have
 // had their say on all that still runs. It has them asked, and waits only a moment.
-func (r *run) askedAhead(tier tier) bool {
+func (r *run) askedAheadOrAsk(tier tier) bool {
 	if !slices.ContainsFunc(tier.allocs, (*tracked).unmoved) {
 		return true
 	}
@@ -69,6 +69,6 @@ func (r *run) askedAhead(tier tier) bool {
 	return !slices.ContainsFunc(r.sources, func(source Source) bool {
 		unasked := r.witnesses[source.Name].triedAt < r.aheadFrom &&
 			slices.ContainsFunc(r.sorted, func(t *tracked) bool { return r.asksAhead(source, t) && r.concerns(source, t) })
-		return (unasked && !r.due(r.aheadFrom.Add(optionalWait))) || (!source.findsAll() && r.awaitsCensus(source))
+		return (unasked && !r.dueOrWake(r.aheadFrom.Add(optionalWait))) || (!source.findsAll() && r.awaitsCensus(source))
 	})
 }

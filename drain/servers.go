@@ -103,9 +103,9 @@ func (m *Machine) readSince(from Instant) bool {
 	return m.readAt() >= from
 }
 
-// recent reports whether the view is fresh enough to act on, and else has it read.
+// recentOrRead reports whether the view is fresh enough to act on, and else has it read.
 // The arrival of a blocking query's answer says nothing of its age.
-func (m *Machine) recent() bool {
+func (m *Machine) recentOrRead() bool {
 	if at := max(m.readAt(), m.readDoneAt); at != 0 && m.now.Sub(at) <= recentFor {
 		return true
 	}
@@ -137,7 +137,7 @@ func (m *Machine) readServers() {
 	default:
 		return
 	}
-	if m.ready(readKey, pause) {
+	if m.readyOrWake(readKey, pause) {
 		m.issue(readKey, Action{Prove: prove, Timeout: max(nomadTimeout, 2*m.readTook)})
 	}
 }

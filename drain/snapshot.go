@@ -71,7 +71,7 @@ func (m *Machine) Snapshot(now Instant) Snapshot {
 	}
 	if r := m.run; r != nil {
 		snapshot.Drain = &Progress{
-			ID: r.ID, Shutdown: r.Request.Shutdown, Adopted: r.Adopted, Stage: r.Stage,
+			ID: r.ID, Shutdown: r.Request.Shutdown, Adopted: r.owner().adopted(), Stage: r.Stage,
 			Elapsed: now.Sub(r.Started).Seconds(), DeadlineIn: m.until(r.ForceAt), TimeoutIn: m.until(r.EndsAt),
 		}
 	}
@@ -172,7 +172,7 @@ func (m *Machine) whyNotOver(t *tracked) string {
 		return "its tasks are stopping"
 	case t.Marked:
 		return "it is marked for migration, and the scheduler has yet to stop it"
-	case !m.node.Draining && (m.run == nil || !m.run.Begun || m.run.calledOff()):
+	case !m.node.Draining && (m.run == nil || m.run.contact() != underWay || m.run.calledOff()):
 		return "it is " + string(t.Status) + ", and no drain is under way"
 	case t.stage() == Plugins:
 		return "a CSI plugin stops once every claim is released"

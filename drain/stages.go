@@ -26,7 +26,7 @@ func (r *run) stopInOrder(tiers []tier) {
 		tier := tiers[i]
 		// A volume that is still staged needs its plugin.
 		earlierDone = earlierDone && (tier.stage != Plugins || !r.nodeHasLeftovers())
-		if (!earlierDone || !r.askedAhead(tier)) && !r.due(r.latestStart(tiers[i:])) {
+		if (!earlierDone || !r.askedAheadOrAsk(tier)) && !r.dueOrWake(r.latestStart(tiers[i:])) {
 			return
 		}
 		if !allConfirmed(tier.allocs) {
@@ -50,7 +50,7 @@ func (r *run) enter(stage Stage, earlierDone bool) {
 }
 
 func (r *run) stopWorkloads(allocs []*tracked) {
-	pastDeadline := r.due(r.ForceAt)
+	pastDeadline := r.dueOrWake(r.ForceAt)
 	for _, t := range allocs {
 		switch {
 		case t.unwantedAt != 0:
@@ -58,12 +58,12 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 		case !t.listed:
 		case pastDeadline && !t.batch() && !r.onTheirTerms():
 			// Nomad would do the same, but a second or more later.
-			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: "the deadline has come; asking Nomad to stop it"})
+			r.stop(t, Event{Kind: KindRequest, Code: codeStop, Message: "the deadline has come; asking Nomad to stop it"})
 		case pastDeadline && t.batch() && r.rerunsBatch():
-			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: "the deadline is near; asking Nomad to stop it, so that it runs again"})
-		case pastDeadline && r.due(r.forcedBy()):
-			r.stall(t, "deadline_passed", "the deadline has passed, but the servers still want it here")
-			r.stop(t, Event{Kind: KindCure, Code: "stop", Message: "asking Nomad to stop it"})
+			r.stop(t, Event{Kind: KindRequest, Code: codeStop, Message: "the deadline is near; asking Nomad to stop it, so that it runs again"})
+		case pastDeadline && r.dueOrWake(r.forcedBy()):
+			r.stall(t, codeDeadlinePassed, "the deadline has passed, but the servers still want it here")
+			r.stop(t, Event{Kind: KindCure, Code: codeStop, Message: "asking Nomad to stop it"})
 		case t.Marked:
 			r.cureMarked(t)
 		case t.batch() && !pastDeadline:
@@ -101,9 +101,9 @@ func (r *run) stopTier(tier tier) {
 			r.cureMarked(t)
 		default:
 			if tier.stage == Plugins && r.node.Draining && t.Type != System {
-				r.stall(nil, "only_plugins", "only CSI plugins are left, and Nomad's drain is still waiting")
+				r.stall(nil, codeOnlyPlugins, "only CSI plugins are left, and Nomad's drain is still waiting")
 			}
-			r.stop(t, Event{Kind: KindRequest, Code: "stop", Message: text})
+			r.stop(t, Event{Kind: KindRequest, Code: codeStop, Message: text})
 		}
 	}
 }
@@ -118,22 +118,22 @@ func (r *run) stop(t *tracked, event Event) bool {
 	}
 	key := stopKey(t)
 	c := r.calls[key]
-	if c != nil && errors.Is(c.err, ErrRefused) && !r.due(c.doneAt.Add(refusalPause)) {
+	if c != nil && errors.Is(c.err, ErrRefused) && !r.dueOrWake(c.doneAt.Add(refusalPause)) {
 		return false
 	}
 	tries := 0
 	if c != nil {
 		tries = c.successes
 	}
-	if !r.ready(key, curePause(tries)) || !r.recent() {
+	if !r.readyOrWake(key, curePause(tries)) || !r.recentOrRead() {
 		return false
 	}
 	event.Alloc = t.ref()
 	if tries == 0 {
 		r.once(event)
 	} else if c.err == nil {
-		r.stall(t, "marked_not_stopped", markedNotStopped)
-		r.cure(t, "stop", "asking Nomad again to stop it")
+		r.stall(t, codeMarkedNotStopped, markedNotStopped)
+		r.cure(t, codeStop, "asking Nomad again to stop it")
 	}
 	r.issue(key, Action{Alloc: t.Alloc})
 	return true
@@ -147,10 +147,11 @@ func (r *run) finishRequest(result Result) {
 	if t == nil || !errors.Is(result.Err, ErrRefused) {
 		return
 	}
-	r.once(Event{Kind: KindWarning, Code: string(result.Action.Verb) + "_refused", Alloc: t.ref(), Message: result.Err.Error()})
-	if result.Action.Verb == Stop && t.Type == System && !r.Widened && (r.Owned || r.Request.Shutdown) {
+	code := map[Verb]string{Stop: codeStopRefused, Evaluate: codeEvaluateRefused}[result.Action.Verb]
+	r.once(Event{Kind: KindWarning, Code: code, Alloc: t.ref(), Message: result.Err.Error()})
+	if result.Action.Verb == Stop && t.Type == System && !r.Widened && (r.owner().marked() || r.policy().binding) {
 		r.Widened, r.Reorder = true, true
-		r.emit(Event{Kind: KindWarning, Code: "unordered",
+		r.emit(Event{Kind: KindWarning, Code: codeUnordered,
 			Message: "leaving the system jobs and CSI plugins to Nomad's drain, which stops them all at once"})
 	}
 }

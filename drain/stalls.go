@@ -64,34 +64,34 @@ func (r *run) cure(t *tracked, code, text string) {
 
 func (r *run) watchStop(t *tracked) {
 	if r.overdue(t) {
-		r.stall(t, "stop_overdue", "its stop is overdue: shutdown_delay and kill_timeout allow "+brief(t.stopTime()))
+		r.stall(t, codeStopOverdue, "its stop is overdue: shutdown_delay and kill_timeout allow "+brief(t.stopTime()))
 	}
 }
 
 func (r *run) watchBatch(t *tracked) {
-	if r.due(r.Started.Add(stallAfter)) {
-		r.stall(t, "batch_running", "a batch job is still running; it may go on until the deadline ("+r.offset(r.ForceAt)+")")
+	if r.dueOrWake(r.Started.Add(stallAfter)) {
+		r.stall(t, codeBatchRunning, "a batch job is still running; it may go on until the deadline ("+r.offset(r.ForceAt)+")")
 	}
 }
 
 // cureMarked deals with an allocation whose evaluation was lost. A batch job is
 // never evaluated, because that can run its finished allocations again.
 func (r *run) cureMarked(t *tracked) {
-	if !r.due(t.markedAt.Add(stallAfter)) {
+	if !r.dueOrWake(t.markedAt.Add(stallAfter)) {
 		return
 	}
-	r.stall(t, "marked_not_stopped", markedNotStopped)
+	r.stall(t, codeMarkedNotStopped, markedNotStopped)
 	key := callKey{verb: Evaluate, subject: t.ID}
 	c := r.calls[key]
 	switch {
 	case t.Type == Service && c == nil:
-		if r.recent() {
-			r.cure(t, "evaluate", "asking Nomad to evaluate its job again")
+		if r.recentOrRead() {
+			r.cure(t, codeEvaluate, "asking Nomad to evaluate its job again")
 			r.issue(key, Action{Alloc: t.Alloc})
 		}
 	case r.busy(key):
-	case c == nil || errors.Is(c.err, ErrRefused) || r.due(c.doneAt.Add(stallAfter)):
-		r.stop(t, Event{Kind: KindCure, Code: "stop", Message: "asking Nomad to stop it"})
+	case c == nil || errors.Is(c.err, ErrRefused) || r.dueOrWake(c.doneAt.Add(stallAfter)):
+		r.stop(t, Event{Kind: KindCure, Code: codeStop, Message: "asking Nomad to stop it"})
 	}
 }
 
@@ -116,16 +116,16 @@ func (r *run) watchGroup(g *groupState, waiting []*tracked) {
 	if g.waiting != len(waiting) {
 		g.waiting, g.movedAt, g.freeAt, g.blockedAt, g.reason = len(waiting), r.now, 0, 0, ""
 	}
-	if wait := r.settings.CapacityWait; wait > 0 && g.blockedAt != 0 && r.due(g.blockedAt.Add(wait)) {
+	if wait := r.settings.CapacityWait; wait > 0 && g.blockedAt != 0 && r.dueOrWake(g.blockedAt.Add(wait)) {
 		for _, t := range waiting {
-			r.stop(t, Event{Kind: KindCure, Code: "stop", Message: "no room was found in " + brief(wait) + "; asking Nomad to stop it"})
+			r.stop(t, Event{Kind: KindCure, Code: codeStop, Message: "no room was found in " + brief(wait) + "; asking Nomad to stop it"})
 		}
 	}
-	if !r.due(g.movedAt.Add(stallAfter)) {
+	if !r.dueOrWake(g.movedAt.Add(stallAfter)) {
 		return
 	}
 	pause := min(max(g.askedAt.Sub(g.movedAt)/10, stallAfter/2), slowestInquiry)
-	if key := first.groupKey().inquiry(); r.ready(key, pause) {
+	if key := first.groupKey().inquiry(); r.readyOrWake(key, pause) {
 		r.issue(key, Action{Alloc: first.Alloc})
 	}
 	if g.askedAt <= g.movedAt {
@@ -143,10 +143,10 @@ func (r *run) watchGroup(g *groupState, waiting []*tracked) {
 		}
 	case g.Blocked != "":
 		g.reason = "no other node has room for its replacement: " + g.Blocked
-		r.stall(first, "no_capacity", g.reason)
+		r.stall(first, codeNoCapacity, g.reason)
 	case slices.ContainsFunc(g.Members, func(m Member) bool { return m.Unhealthy && !m.Draining }):
 		g.reason = "a replacement is unhealthy, so the job's migrate pacing holds the rest back"
-		r.stall(first, "unhealthy_replacement", g.reason)
+		r.stall(first, codeUnhealthyReplacement, g.reason)
 	default:
 		g.reason = ""
 	}
@@ -184,19 +184,19 @@ func (g *groupState) nextInTurn(waiting []*tracked) *tracked {
 }
 
 func (r *run) cureStandstill(g *groupState, next *tracked) {
-	r.stall(next, "no_progress", fmt.Sprintf("the job's pacing allows it to go, but Nomad has not moved for %s", brief(r.now.Sub(g.movedAt))))
+	r.stall(next, codeNoProgress, fmt.Sprintf("the job's pacing allows it to go, but Nomad has not moved for %s", brief(r.now.Sub(g.movedAt))))
 	// Renewing restarts the deadline, which cannot be done exactly for someone else's.
-	if !g.renewed && !r.onTheirTerms() && (r.node.Draining || r.Owned) {
+	if !g.renewed && !r.onTheirTerms() && (r.node.Draining || r.owner().marked()) {
 		g.renewed, g.movedAt, g.freeAt = true, r.now, 0
-		r.due(r.now.Add(stallAfter))
+		r.wakeAt(r.now.Add(stallAfter))
 		if !r.Reorder && !r.busy(orderKey) {
-			r.cure(next, "renew", "renewing the drain")
+			r.cure(next, codeRenew, "renewing the drain")
 			r.Reorder = true
-			r.due(r.now + 1)
+			r.wakeAt(r.now + 1)
 		}
 		return
 	}
-	if r.stop(next, Event{Kind: KindCure, Code: "stop", Message: "asking Nomad to stop this one allocation"}) {
+	if r.stop(next, Event{Kind: KindCure, Code: codeStop, Message: "asking Nomad to stop this one allocation"}) {
 		g.movedAt, g.freeAt = r.now, 0
 	}
 }

@@ -131,7 +131,7 @@ func (m *Machine) mainTasksLive(t *tracked) bool {
 
 // pastStopTime reports whether Nomad has had all the time that a stop may take.
 func (m *Machine) pastStopTime(t *tracked) bool {
-	return t.unwantedAt != 0 && m.due(t.unwantedAt.Add(t.stopTime()+overdueAfter))
+	return t.unwantedAt != 0 && m.dueOrWake(t.unwantedAt.Add(t.stopTime()+overdueAfter))
 }
 
 // overdue reports whether a stop should have ended by now. Nothing bounds a

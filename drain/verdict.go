@@ -54,9 +54,9 @@ func (r *run) tellOptionalSilence() {
 	for _, source := range r.sources {
 		switch {
 		case source.Advisory && r.advisorOwes(source):
-			r.once(Event{Kind: KindWarning, Code: "advisory", Source: source.Name, Message: source.Name + " (advisory): unknown: it did not answer in time"})
+			r.once(Event{Kind: KindWarning, Code: codeAdvisory, Source: source.Name, Message: source.Name + " (advisory): unknown: it did not answer in time"})
 		case source.Census && !source.Local && r.witnesses[source.Name].censusAt < r.resumedAt:
-			r.once(Event{Kind: KindNotice, Code: "limited_evidence", Source: source.Name,
+			r.once(Event{Kind: KindNotice, Code: codeLimitedEvidence, Source: source.Name,
 				Message: source.Name + " could not be searched for allocations of which no record is left: " + r.callTrouble(source.censusKey())})
 		}
 	}
@@ -65,7 +65,7 @@ func (r *run) tellOptionalSilence() {
 func (r *run) harmsPending() bool {
 	return slices.ContainsFunc(r.sorted, func(t *tracked) bool {
 		return r.involved[t.ID] && t.awaitsReplacement() && !r.group(t.groupKey()).Stopped &&
-			!r.said[topic{kind: KindHarm, code: "no_replacement", alloc: t.ID}] && !r.due(t.unwantedAt.Add(reasonWait))
+			!r.said[topic{kind: KindHarm, code: codeNoReplacement, alloc: t.ID}] && !r.dueOrWake(t.unwantedAt.Add(reasonWait))
 	})
 }
 
@@ -85,7 +85,7 @@ func (r *run) conclude(outcome Outcome, reason string) {
 	}
 	m.forgetRequests()
 	// Without a drain, each allocation is judged on other terms.
-	m.due(m.now + 1)
+	m.wakeAt(m.now + 1)
 }
 
 // Unfinished returns the last event of a drain that no machine runs, from its

@@ -100,7 +100,7 @@ func (m *Machine) askWitnesses() {
 			return
 		}
 		// A renewal does not sit out the back-off of a witness that has been failing.
-		if m.call(key).doneAt >= m.askFrom && !m.ready(key, pause) {
+		if m.call(key).doneAt >= m.askFrom && !m.readyOrWake(key, pause) {
 			return
 		}
 		if known == nil {
@@ -128,7 +128,7 @@ func (m *Machine) askWitnesses() {
 func (m *Machine) question(source Source) (query Query, pause time.Duration) {
 	w := m.witnesses[source.Name]
 	prompt := m.watches(source) || w.triedAt < m.askFrom
-	survey := source.Local && (w.surveyedAt == 0 || w.surveyedAt < m.askFrom || m.due(w.surveyedAt.Add(surveyEvery)) ||
+	survey := source.Local && (w.surveyedAt == 0 || w.surveyedAt < m.askFrom || m.dueOrWake(w.surveyedAt.Add(surveyEvery)) ||
 		(w.censusAt < w.surveyedAt && m.outSince != 0 && source.mustAnswer()))
 	query.Census = source.Census && survey
 
