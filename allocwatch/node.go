@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,9 @@ const (
 	markKey = "drainhold"
 	// exitMessage is what drain_on_shutdown puts there.
 	exitMessage = "shutting down"
+	// The node's events for a drain's start, and for a change of eligibility either way.
+	drainEvent  = "Node drain strategy set"
+	toggleEvent = "Node marked as "
 )
 
 // Node is the local node.
@@ -56,6 +60,7 @@ type wireNode struct {
 		StartedAt time.Time
 		Meta      map[string]string
 	}
+	Events     []struct{ Message string }
 	Drivers    map[string]struct{ Detected, Healthy bool }
 	Attributes struct {
 		Hostname string `json:"unique.hostname"`
@@ -99,10 +104,22 @@ func (n *Node) queryNode(ctx context.Context, options api.QueryOptions) (drain.N
 			node.Terms.Left = time.Until(s.ForceDeadline)
 		}
 	}
+	for _, event := range wire.Events {
+		if event.Message == drainEvent {
+			node.Toggles = 0
+		} else if strings.HasPrefix(event.Message, toggleEvent) {
+			node.Toggles++
+		}
+	}
 	if last := wire.LastDrain; last != nil {
 		node.Mark, node.DrainStarted = last.Meta[markKey], last.StartedAt.Unix()
 		node.Cancelled = last.Status == string(api.DrainStatusCanceled)
 		node.ExitDrain = node.Mark == "" && last.Meta["message"] == exitMessage
+		if !node.Eligible && node.Toggles == 0 && !node.ExitDrain {
+			node.Message, node.Meta = last.Meta["message"], last.Meta
+			delete(node.Meta, "message")
+			delete(node.Meta, markKey)
+		}
 	}
 	facts := Facts{Consul: wire.Attributes.Consul != "", Loaded: slices.Sorted(maps.Keys(wire.Drivers))}
 	for _, name := range facts.Loaded {

@@ -94,6 +94,9 @@ type Alloc struct {
 	// Addresses are the host:port pairs that Nomad gave it.
 	Addresses []string `json:"addresses,omitempty"`
 
+	// Serves is the place, from 1, of the first witness that it is known to answer for.
+	// The rules set it, and the journal keeps it for the sweep.
+	Serves int `json:"serves,omitempty"`
 	// The rules keep these two in the journal. GoneFrom names the witnesses that
 	// have called it gone since its end, and NeverIn those that had nothing of it
 	// while it ran on a node that was being emptied.

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -32,6 +33,18 @@ type tier struct {
 	allocs []*tracked
 	// time is the longest that those still running may take, with a margin.
 	time time.Duration
+}
+
+// stopOrder is the one order of the drain, its dry run and the sweep.
+func stopOrder(a, b *tracked) int {
+	return cmp.Or(
+		cmp.Compare(a.place().stage, b.place().stage),
+		cmp.Compare(a.place().priority, b.place().priority),
+		cmp.Compare(a.Namespace, b.Namespace),
+		cmp.Compare(a.Job, b.Job),
+		cmp.Compare(a.Group, b.Group),
+		cmp.Compare(a.ID, b.ID),
+	)
 }
 
 // tiersOf groups sorted allocations. The first tier is always the workloads.

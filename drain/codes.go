@@ -18,6 +18,7 @@ const (
 	codeDisagreement         = "disagreement"
 	codeDiskAtRisk           = "disk_at_risk"
 	codeDiskLost             = "disk_lost"
+	codeEarlierMessage       = "earlier_message"
 	codeEndDrain             = "end_drain"
 	codeEndedEarlier         = "ended_earlier"
 	codeEvaluate             = "evaluate"

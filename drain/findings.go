@@ -88,6 +88,10 @@ func (m *Machine) takeSilence(source Source, action Action, err error) {
 			m.record(source, t, &finding{askedAt: action.At, note: source.Name + " no longer answers, but had nothing of it before its stop"})
 		default:
 			m.record(source, t, &finding{askedAt: action.At, doubt: err.Error()})
+			// Silence that the drain has not caused may hide a later registration.
+			if t.wanted() && !m.mayHaveSilenced(source) {
+				t.setWitness(&t.NeverIn, source, false)
+			}
 		}
 	}
 }
@@ -140,7 +144,7 @@ func (m *Machine) record(source Source, t *tracked, f *finding) {
 		t.setWitness(&t.GoneFrom, source, false)
 	case end != 0 && f.askedAt >= end:
 		t.setWitness(&t.GoneFrom, source, true)
-	case m.asksAhead(source, t) && t.Status != Pending:
+	case m.asksAhead(source, t) && t.allStarted():
 		t.setWitness(&t.NeverIn, source, true)
 	}
 	if left {

@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -191,15 +190,4 @@ func (m *Machine) track(id string) *tracked {
 	return t
 }
 
-func (m *Machine) sort() {
-	slices.SortFunc(m.sorted, func(a, b *tracked) int {
-		return cmp.Or(
-			cmp.Compare(a.place().stage, b.place().stage),
-			cmp.Compare(a.place().priority, b.place().priority),
-			cmp.Compare(a.Namespace, b.Namespace),
-			cmp.Compare(a.Job, b.Job),
-			cmp.Compare(a.Group, b.Group),
-			cmp.Compare(a.ID, b.ID),
-		)
-	})
-}
+func (m *Machine) sort() { slices.SortFunc(m.sorted, stopOrder) }

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -47,9 +48,13 @@ type nodeOrders struct {
 type wish struct {
 	forceAt Instant
 	widened bool
+	// words are the message and the metadata.
+	words string
 }
 
-func (r *run) wants() wish { return wish{r.ForceAt, r.Widened} }
+func (r *run) wants() wish {
+	return wish{r.ForceAt, r.Widened, fmt.Sprint(r.Request.Message, r.Request.Meta)}
+}
 
 // ordersSettled reports whether Nomad has been told all that it is going to be.
 func (r *run) ordersSettled() bool {
@@ -85,6 +90,9 @@ func (r *run) takeOrAdopt() {
 	// Any drain with a mark is drainhold's, even if this journal has not seen it.
 	if (!n.Draining || n.Mark != "") && !r.Request.Monitor {
 		r.becomeOurs()
+		if !r.WasEligible {
+			r.keepReason()
+		}
 		return
 	}
 	r.becomeTheirs()
@@ -101,6 +109,16 @@ func (r *run) takeOrAdopt() {
 		r.Request.IgnoreSystem = r.theyIgnoreSystem()
 	}
 	r.once(Event{Kind: KindNotice, Code: codeAdopted, Message: text})
+	r.Request.Message = ""
+	r.keepReason()
+}
+
+// keepReason carries on why someone took the node out: a new drain replaces Nomad's record of it.
+func (r *run) keepReason() {
+	r.Request = r.Request.keeping(r.node.Message, r.node.Meta)
+	if !slices.Contains(stockMessages, r.node.Message) {
+		r.once(Event{Kind: KindNotice, Code: codeEarlierMessage, Message: "the node was taken out of service with the message: " + r.node.Message})
+	}
 }
 
 func (r *run) theyIgnoreSystem() bool {
@@ -214,6 +232,8 @@ func (r *run) redrain() {
 	r.becomeOurs()
 	r.becomeUntold()
 	r.WasEligible, r.Request.ResumeAfterBoot, r.Closing, r.Reorder = r.node.Eligible, true, false, true
+	// The cancellation has ended the request that the shutdown had joined.
+	r.Before = nil
 }
 
 // followOwner notices, in a current view, that someone else has taken the drain

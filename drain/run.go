@@ -37,6 +37,8 @@ func (m *Machine) Begin(now Instant, id string, request Request) {
 	// A wait for replacements that ran out of time is taken up again.
 	if !m.terms().WaitReplacements {
 		m.forgetMoves()
+	} else if request.Monitor {
+		request.WaitReplacements = true
 	}
 	request.ResumeAfterBoot = request.ResumeAfterBoot || request.Shutdown
 	state := State{ID: id, Request: request, Started: now, From: now, Stage: Workloads, ForceAt: Never, EndsAt: m.provisionalEnd(request)}
@@ -113,40 +115,6 @@ func (m *Machine) CallOffShutdown(now Instant) {
 		r.From, r.Planned, r.EndsAt = now, false, r.provisionalEnd(r.Request)
 		r.confirmedAt, r.proof = 0, proof{}
 	}
-}
-
-// join makes two requests one drain, which does at least what each asked.
-func (r *run) join(request Request) {
-	old := r.Request
-	if old.policy().binding || request.Monitor {
-		return
-	}
-	merged := old
-	if request.Shutdown || (request.timed() && !request.sameTimes(old)) {
-		merged = request
-		merged.Follows = old.Follows
-		if request.Shutdown {
-			merged.Message, merged.Meta, r.Before = old.Message, old.Meta, &old
-		}
-		r.From, r.Planned, r.EndsAt = r.now, false, r.provisionalEnd(request)
-		text := "a new request changed the drain's terms"
-		if request.Shutdown {
-			text = "the host is shutting down; the drain goes on within the shutdown's timeout"
-		} else if r.owner().adopted() {
-			text = "a new request joined; the drain keeps its owner's deadline, and only -timeout is applied"
-		}
-		r.emit(Event{Kind: KindNotice, Code: codeJoined, Message: text})
-	}
-	// An operator's drain does not become the shutdown's to undo.
-	merged.ResumeAfterBoot = old.ResumeAfterBoot || request.ResumeAfterBoot
-	merged.WaitReplacements = old.WaitReplacements || request.WaitReplacements
-	merged.IgnoreSystem = old.IgnoreSystem && (request.IgnoreSystem || (r.owner().adopted() && !request.Shutdown))
-	if request.IgnoreSystem && !merged.IgnoreSystem {
-		r.emit(Event{Kind: KindWarning, Code: codeFlagsUnused, Message: "-ignore-system is not applied: the drain under way includes system jobs"})
-	}
-	merged.Monitor = false
-	r.Request = merged
-	r.confirmedAt, r.proof = 0, proof{}
 }
 
 func (r *run) ignores(t *tracked) bool { return r.Request.ignores(t) }

@@ -9,18 +9,18 @@ import "slices"
 // place orders the tiers of a drain.
 type place struct{ stage, priority int }
 
-func (t *tracked) place() place {
+func (t Alloc) place() place {
 	// Nomad's priorities are at most 32,767.
 	const afterAllPriorities = 1 << 20
 	switch {
-	case t.serves == 0 || t.stage() != SystemJobs:
+	case t.Serves == 0 || t.stage() != SystemJobs:
 		return place{t.stage().rank(), t.tier()}
 	case len(t.Volumes) > 0:
 		// It needs the CSI plugins more than they need it.
-		return place{SystemJobs.rank(), afterAllPriorities - t.serves}
+		return place{SystemJobs.rank(), afterAllPriorities - t.Serves}
 	}
 	// A plugin's system may well be registered in Consul, so later witnesses stop first.
-	return place{Plugins.rank(), afterAllPriorities - t.serves}
+	return place{Plugins.rank(), afterAllPriorities - t.Serves}
 }
 
 // noteServers marks the allocations that answer for a witness.
@@ -34,8 +34,8 @@ func (m *Machine) noteServers() {
 		for _, t := range m.sorted {
 			if t.listed && t.overAt == 0 && w.server != t && source.ServedBy(t.Alloc) && t.wanted() {
 				w.server = t
-				if t.serves == 0 {
-					t.serves, changed = i+1, true
+				if t.Serves == 0 {
+					t.Serves, t.unsaved, changed = i+1, true, true
 				}
 			}
 		}
@@ -55,6 +55,17 @@ func (m *Machine) asksAhead(source Source, t *tracked) bool {
 func (m *Machine) mayFallSilent(source Source, t *tracked) bool {
 	server := m.witnesses[source.Name].server
 	return source.ServedBy != nil && (t.stage() != Workloads || (server != nil && !server.wanted()))
+}
+
+// mayHaveSilenced reports whether a job that may answer for a witness has been told to stop.
+func (m *Machine) mayHaveSilenced(source Source) bool {
+	server := m.witnesses[source.Name].server
+	return (server != nil && !server.wanted()) || (m.run != nil && m.run.Stage != Workloads)
+}
+
+// allStarted reports whether each task has had its chance to register.
+func (a Alloc) allStarted() bool {
+	return a.Status != Pending && !slices.ContainsFunc(a.Tasks, func(t Task) bool { return !t.Poststop && t.State == TaskPending })
 }
 
 // askedAheadOrAsk reports whether the witnesses that a tier's stop could silence have

@@ -176,7 +176,7 @@ func (m *Machine) whyNotOver(t *tracked) string {
 		return "it is " + string(t.Status) + ", and no drain is under way"
 	case t.stage() == Plugins:
 		return "a CSI plugin stops once every claim is released"
-	case t.stage() == SystemJobs && t.serves != 0:
+	case t.stage() == SystemJobs && t.Serves != 0:
 		return "it answers for a witness, so it stops last"
 	case t.stage() == SystemJobs:
 		return "a system job stops after the workloads and lower priorities"

@@ -87,7 +87,7 @@ func (r *run) forcedBy() Instant {
 
 func (r *run) stopTier(tier tier) {
 	text := fmt.Sprintf("asking Nomad to stop it (priority %d)", tier.allocs[0].Priority)
-	if serves := tier.allocs[0].serves; tier.stage == Plugins {
+	if serves := tier.allocs[0].Serves; tier.stage == Plugins {
 		text = "asking Nomad to stop this CSI plugin"
 	} else if serves != 0 {
 		text = "asking Nomad to stop it, now that the witness which it serves has been asked"

@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -19,20 +18,23 @@ type SweepStep struct {
 // that is left: it shortens their delays first, and then their kill timeouts.
 // Each allocation is given with just the tasks that still run.
 func PlanSweep(allocs []Alloc, left time.Duration) (steps []SweepStep, shortened bool) {
-	allocs = slices.SortedFunc(slices.Values(allocs), func(a, b Alloc) int {
-		return cmp.Or(cmp.Compare(a.stage().rank(), b.stage().rank()), cmp.Compare(a.tier(), b.tier()), cmp.Compare(a.ID, b.ID))
-	})
+	sorted := make([]*tracked, len(allocs))
+	for i, alloc := range allocs {
+		sorted[i] = &tracked{Alloc: alloc}
+	}
+	slices.SortFunc(sorted, stopOrder)
+	tiers := slices.DeleteFunc(tiersOf(sorted, false), func(t tier) bool { return len(t.allocs) == 0 })
 	plan := func(delays, kills float64) (steps []SweepStep, total time.Duration) {
-		var slowest time.Duration
-		for i, alloc := range allocs {
-			if i == 0 || alloc.stage() != allocs[i-1].stage() || alloc.tier() != allocs[i-1].tier() {
-				steps, total, slowest = append(steps, SweepStep{Stage: alloc.stage()}), total+slowest+sweepMargin, 0
+		for _, tier := range tiers {
+			step := SweepStep{Stage: tier.stage}
+			var slowest time.Duration
+			for _, t := range tier.allocs {
+				alloc := t.scaled(delays, kills)
+				step.Allocs, slowest = append(step.Allocs, alloc), max(slowest, alloc.sweepTime())
 			}
-			alloc = alloc.scaled(delays, kills)
-			last := &steps[len(steps)-1]
-			last.Allocs, slowest = append(last.Allocs, alloc), max(slowest, alloc.sweepTime())
+			steps, total = append(steps, step), total+slowest+sweepMargin
 		}
-		return steps, total + slowest
+		return steps, total
 	}
 	fits := func(delays, kills float64) bool {
 		_, total := plan(delays, kills)

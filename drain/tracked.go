@@ -23,8 +23,6 @@ type tracked struct {
 	writtenOff bool
 	// moved is set if a drain whose terms still hold made it leave.
 	moved bool
-	// serves is the place, from 1, of the first witness that it is known to answer for.
-	serves int
 	// unsaved is set while the journal lacks its latest form.
 	unsaved  bool
 	findings map[string]*finding
@@ -59,7 +57,7 @@ func (t *tracked) update(alloc Alloc) {
 	} else {
 		t.closedAt, t.overAt = 0, 0
 	}
-	alloc.NeverIn = t.NeverIn
+	alloc.NeverIn, alloc.Serves = t.NeverIn, t.Serves
 	t.unsaved = t.unsaved || t.Stranger() || t.Index != alloc.Index
 	t.Alloc, t.everSeen, t.collected, t.dropped, t.writtenOff = alloc, true, false, false, false
 }

@@ -55,7 +55,7 @@ func (r *run) tellOptionalSilence() {
 		switch {
 		case source.Advisory && r.advisorOwes(source):
 			r.once(Event{Kind: KindWarning, Code: codeAdvisory, Source: source.Name, Message: source.Name + " (advisory): unknown: it did not answer in time"})
-		case source.Census && !source.Local && r.witnesses[source.Name].censusAt < r.resumedAt:
+		case (source.Roll && !r.rollTaken()) || (source.Census && !source.Local && r.witnesses[source.Name].censusAt < r.resumedAt):
 			r.once(Event{Kind: KindNotice, Code: codeLimitedEvidence, Source: source.Name,
 				Message: source.Name + " could not be searched for allocations of which no record is left: " + r.callTrouble(source.censusKey())})
 		}

@@ -30,6 +30,11 @@ type Node struct {
 	ExitDrain bool `json:"-"`
 	// DrainStarted is the last drain's start, in Unix seconds on the servers' clock.
 	DrainStarted int64 `json:"-"`
+	// Toggles counts the changes of eligibility, other than by a drain, since then.
+	Toggles int `json:"-"`
+	// Message and Meta are those of the drain that keeps the node out of service.
+	Message string            `json:"message,omitempty"`
+	Meta    map[string]string `json:"-"`
 	// UnhealthyDrivers are the task drivers that were detected but do not work.
 	UnhealthyDrivers []string `json:"unhealthy_drivers,omitempty"`
 }
