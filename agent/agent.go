@@ -121,6 +121,7 @@ func Start(options Options) (*Agent, error) {
 		a.restoreTerms()
 	}
 	a.cached.Store(&cachedState{})
+	a.prepareExaminer()
 
 	a.startOutbox()
 	if aside := j.SetAside(); aside != "" {

@@ -3,12 +3,16 @@ package agent
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/bootclock"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/doctor"
 	"github.com/drainhold/drainhold/internal/health"
+	"github.com/drainhold/drainhold/internal/metrics"
+	"github.com/drainhold/drainhold/internal/wiring"
 )
 
 // vitals is what the checks need beside the loop's cached state.
@@ -16,14 +20,24 @@ type vitals struct {
 	locked atomic.Bool
 	// changedAt is a drain.Instant: see health.State.Changed.
 	changedAt atomic.Int64
-	examiner
+	examiner  doctor.Examiner
+}
+
+// prepareExaminer comes before the agent answers anyone.
+func (a *Agent) prepareExaminer() {
+	a.vitals.examiner = doctor.Examiner{Agent: examinee{a}, Clock: wiring.Clock{}, Units: wiring.Systemd{}}
 }
 
 // startMonitoring starts all that lets others watch the service.
 func (a *Agent) startMonitoring() {
-	m := a.newMetrics()
-	a.tasks.Go(a.keepExamined)
-	a.tasks.Go(func() { a.serveHTTP(health.Handler(a.healthState, m.Handler())) })
+	m := metrics.New(a.journal, a.metricsState)
+	server := health.Server{
+		State: a.healthState, Metrics: m.Handler(), Log: a.log, Address: func() string { return a.config().HTTPAddr },
+		Trouble: func(err error) bool { return a.problems.set(httpProblem, err) },
+	}
+	a.tasks.Go(func() { m.Follow(a.ctx, a.wrote.next) })
+	a.tasks.Go(func() { a.vitals.examiner.KeepCurrent(a.ctx) })
+	a.tasks.Go(func() { server.Serve(a.ctx) })
 }
 
 // Check implements control.Agent.
@@ -33,20 +47,32 @@ func (a *Agent) Check(_ context.Context, name string) (health.Result, error) {
 	case !known:
 		return result, fmt.Errorf("there is no check %q", name)
 	case a.role != Service:
-		result.Level, result.Message = health.Critical, "the drainhold agent is not running, only a command"
+		result.Level, result.Message = api.CheckCritical, "the drainhold agent is not running, only a command"
 	}
 	return result, nil
 }
 
 // healthState waits for nothing.
 func (a *Agent) healthState() health.State {
-	cached, examined := a.cached.Load(), a.vitals.latest()
-	facts := a.withCurrentFaults(examined.facts)
+	facts, examined := a.vitals.examiner.Latest()
+	cached := a.cached.Load()
 	return health.State{
-		Now: bootclock.Now(), Stepped: cached.at, Snapshot: cached.status.Snapshot, Freshness: cached.freshness,
+		Now: a.vitals.examiner.Clock.Now(), Stepped: cached.at, Snapshot: cached.status.Snapshot, Freshness: cached.freshness,
 		NomadErr: facts.NomadErr, Changed: drain.Instant(a.vitals.changedAt.Load()),
-		Examined: examined.at, Report: doctor.Examine(facts), Allocs: facts.Allocs, Locked: a.vitals.locked.Load(),
+		Examined: examined, Report: doctor.Examine(facts), Allocs: facts.Allocs, Locked: a.vitals.locked.Load(),
 	}
+}
+
+func (a *Agent) metricsState() metrics.State {
+	h := a.healthState()
+	s := metrics.State{
+		Version: a.version, Now: h.Now, Heard: h.Freshness.Heard, Snapshot: h.Snapshot, Outstanding: h.Outstanding(),
+		Report: h.Report, Locked: h.Locked, Check: h.Check, Turn: a.describeTurn(),
+	}
+	if l := a.link.Load(); l != nil {
+		s.Witnesses = slices.Collect(maps.Keys(l.witnesses))
+	}
+	return s
 }
 
 // distrustNode keeps the node from counting as drained until the function that
@@ -54,11 +80,11 @@ func (a *Agent) healthState() health.State {
 func (a *Agent) distrustNode() (changed func()) {
 	a.vitals.changedAt.Store(int64(drain.Never))
 	return func() {
-		a.vitals.changedAt.Store(int64(bootclock.Now()))
+		a.vitals.changedAt.Store(int64(a.vitals.examiner.Clock.Now()))
 		a.post(func() {
 			// A drain reads by itself.
 			if _, running := a.machine.Current(); !running {
-				a.machine.Refresh(bootclock.Now())
+				a.machine.Refresh(a.vitals.examiner.Clock.Now())
 			}
 		})
 	}

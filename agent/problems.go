@@ -16,6 +16,7 @@ const (
 	nomadProblem   part = "nomad"
 	socketProblem  part = "socket"
 	webhookProblem part = "webhook"
+	httpProblem    part = "http"
 	metaProblem    part = "node_meta"
 )
 
@@ -47,12 +48,20 @@ func (p *problems) get(name part) error {
 	return p.faults[name]
 }
 
-func (p *problems) list() []string {
+func (p *problems) byName() map[string]error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	texts := []string{}
-	for _, name := range slices.Sorted(maps.Keys(p.faults)) {
-		texts = append(texts, p.faults[name].Error())
+	faults := map[string]error{}
+	for name, err := range p.faults {
+		faults[string(name)] = err
+	}
+	return faults
+}
+
+func (p *problems) list() []string {
+	faults, texts := p.byName(), []string{}
+	for _, name := range slices.Sorted(maps.Keys(faults)) {
+		texts = append(texts, faults[name].Error())
 	}
 	return texts
 }

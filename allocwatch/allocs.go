@@ -157,7 +157,7 @@ func (n *Node) Evaluate(ctx context.Context, job drain.Ref) error {
 	err := put(ctx, n.client, needIn(job.Namespace, "evaluate a job", "submit-job"),
 		jobPath(job.Job, "/evaluate"), job.Namespace, api.JobEvaluateRequest{JobID: job.Job})
 	if misrouted(err) {
-		return explainf(ErrUnsupported, "job %q cannot be evaluated, because this version of Nomad cannot take its ID in a path; submit the job again", job.Job)
+		return explainf(ErrUnsupported, "job %q cannot be evaluated, because this version of Nomad cannot take its ID in a path", job.Job).WithCure("submit the job again")
 	}
 	return err
 }

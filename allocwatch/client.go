@@ -95,7 +95,7 @@ func (c *Client) connect() (*api.Client, error) {
 		// A rotation replaces the certificate and its key one after the other.
 		return c.api, nil
 	case err != nil:
-		return nil, explainf(ErrSetup, "cannot set up TLS for Nomad: %v; check NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY", err)
+		return nil, explainf(ErrSetup, "cannot set up TLS for Nomad: %v", err).WithCure("check NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY")
 	case c.api != nil:
 		c.api.Close()
 	}
@@ -135,7 +135,7 @@ func (c *Client) do(ctx context.Context, n need, request func(client *api.Client
 	}
 	token, err := c.token()
 	if err != nil {
-		return explainf(ErrSetup, "%v; check nomad.token_file", err)
+		return explainf(ErrSetup, "%v", err).WithCure("check nomad.token_file")
 	}
 	limited, err := c.pastLimit(ctx, func() error { return request(client, token) })
 	if limited {

@@ -11,9 +11,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/hashicorp/nomad/api"
+	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/port"
 )
 
@@ -32,17 +33,9 @@ var (
 	errNoAnswer = errors.New("an empty reply came from Nomad, as it does while its agent exits")
 )
 
-// explained is an error with its cause and cure in one sentence.
-type explained struct {
-	text   string
-	causes []error
-}
-
-func (e explained) Error() string   { return e.text }
-func (e explained) Unwrap() []error { return e.causes }
-
-func explainf(cause error, format string, args ...any) error {
-	return explained{fmt.Sprintf(format, args...), []error{cause}}
+// explainf words a cause that matches err, without quoting it.
+func explainf(err error, format string, args ...any) api.Problem {
+	return api.Problem{Cause: fmt.Sprintf(format, args...), Err: err}
 }
 
 // longestBody bounds what is quoted of a reply, which may be a whole web page.
@@ -56,46 +49,44 @@ func (c *Client) explain(err error, n need, token string) error {
 	if parsed, parseErr := url.Parse(address); parseErr == nil {
 		address = parsed.Redacted()
 	}
-	if response, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
+	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
 		return explainResponse(response, address, n, token)
 	}
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	} else if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) {
-		return explainf(err, "the reply from %s is broken or not Nomad's (%v); check NOMAD_ADDR", address, err)
+		return explainf(err, "the reply from %s is broken or not Nomad's (%v)", address, err).WithCure("check NOMAD_ADDR")
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
-		return explainf(ErrNoAgent, "nothing is listening at %s; start Nomad, or point NOMAD_ADDR at this host's client", address)
+		return explainf(ErrNoAgent, "nothing is listening at %s", address).WithCure("start Nomad, or point NOMAD_ADDR at this host's client")
 	case errors.Is(err, context.DeadlineExceeded):
-		return explainf(err, "Nomad at %s did not answer in time; check that its agent runs and can reach the servers", address)
+		return explainf(err, "Nomad at %s did not answer in time", address).WithCure("check that its agent runs and can reach the servers")
 	case errors.Is(err, http.ErrSchemeMismatch):
-		return explainf(ErrSetup, "Nomad at %s does not use TLS; use http:// in NOMAD_ADDR", address)
+		return explainf(ErrSetup, "Nomad at %s does not use TLS", address).WithCure("use http:// in NOMAD_ADDR")
 	case untrusted:
-		return explainf(ErrSetup, "the certificate of Nomad at %s is not trusted (%v); set NOMAD_CACERT, and NOMAD_TLS_SERVER_NAME if the name differs", address, err)
+		return explainf(ErrSetup, "the certificate of Nomad at %s is not trusted (%v)", address, err).WithCure("set NOMAD_CACERT, and NOMAD_TLS_SERVER_NAME if the name differs")
 	case strings.Contains(err.Error(), "remote error: tls:"):
-		return explainf(ErrSetup, "Nomad at %s refused the TLS connection (%v); set NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY to a valid certificate", address, err)
+		return explainf(ErrSetup, "Nomad at %s refused the TLS connection (%v)", address, err).WithCure("set NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY to a valid certificate")
 	}
-	return explainf(err, "cannot reach Nomad at %s (%v); check NOMAD_ADDR and that the agent runs", address, err)
+	return explainf(err, "cannot reach Nomad at %s (%v)", address, err).WithCure("check NOMAD_ADDR and that the agent runs")
 }
 
-func explainResponse(response api.UnexpectedResponseError, address string, n need, token string) error {
+func explainResponse(response nomad.UnexpectedResponseError, address string, n need, token string) error {
 	body := response.Body()
 	lower := strings.ToLower(body)
-	refused := func(format string, args ...any) error {
-		return explained{fmt.Sprintf(format, args...), []error{drain.ErrRefused, response}}
-	}
+	refused := errors.Join(drain.ErrRefused, response)
 	switch {
 	case strings.Contains(lower, "acl token not found"), strings.Contains(lower, "acl token expired"), strings.Contains(lower, "acl token is invalid"):
-		return refused("Nomad refused the token: it is unknown, revoked or expired; set a valid one in NOMAD_TOKEN or nomad.token_file")
+		return explainf(refused, "Nomad refused the token: it is unknown, revoked or expired").WithCure("set a valid one in NOMAD_TOKEN or nomad.token_file")
 	case response.StatusCode() == http.StatusForbidden, strings.HasSuffix(lower, "permission denied") && !strings.Contains(lower, "/"):
 		if token == "" {
-			return refused("Nomad's ACLs are on and no token is set; set NOMAD_TOKEN or nomad.token_file to a token with %s", n.capability)
+			return explainf(refused, "Nomad's ACLs are on and no token is set").WithCure("set NOMAD_TOKEN or nomad.token_file to a token with " + n.capability)
 		}
-		return refused("Nomad refused the token: it may not %s; check that it is valid, and grant it %s", n.what, n.capability)
+		return explainf(refused, "Nomad refused the token: it may not %s", n.what).WithCure("check that it is valid, and grant it " + n.capability)
 	case strings.Contains(lower, "http request to an https server"):
-		return explainf(ErrSetup, "Nomad at %s uses TLS; use https:// in NOMAD_ADDR", address)
+		return explainf(ErrSetup, "Nomad at %s uses TLS", address).WithCure("use https:// in NOMAD_ADDR")
 	}
 	if len(body) > longestBody {
 		body = strings.ToValidUTF8(body[:longestBody], "") + "..."

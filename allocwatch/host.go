@@ -82,9 +82,9 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 	self, _, err := getLocal[wireSelf](ctx, c, need{"read the agent's settings", "agent:read"}, "/v1/agent/self", api.QueryOptions{})
 	switch {
 	case errors.Is(err, drain.ErrRefused) && c.onlyServer(ctx), err == nil && self.Stats["client"] == nil && self.Stats["nomad"] != nil:
-		return Host{}, explainf(ErrWrongAgent, "the Nomad agent at %s is only a server and has no node to drain; point NOMAD_ADDR at this host's client", c.config.Address)
+		return Host{}, explainf(ErrWrongAgent, "the Nomad agent at %s is only a server and has no node to drain", c.config.Address).WithCure("point NOMAD_ADDR at this host's client")
 	case notFound(err), err == nil && self.Stats["client"]["node_id"] == "":
-		return Host{}, explainf(ErrSetup, "what answers at %s is not a Nomad client; point NOMAD_ADDR at this host's client", c.config.Address)
+		return Host{}, explainf(ErrSetup, "what answers at %s is not a Nomad client", c.config.Address).WithCure("point NOMAD_ADDR at this host's client")
 	case err != nil:
 		return Host{}, err
 	}
@@ -174,22 +174,22 @@ func (c *Client) Listening(ctx context.Context) (bool, error) {
 }
 
 func (c *Client) elsewhere(why string) error {
-	return explainf(ErrWrongAgent, "the Nomad agent at %s is on another host (%s), and drainhold can confirm only this one; "+
-		"run it there, or point NOMAD_ADDR at this host's client", c.config.Address, why)
+	return explainf(ErrWrongAgent, "the Nomad agent at %s is on another host (%s), and drainhold can confirm only this one", c.config.Address, why).
+		WithCure("run it there, or point NOMAD_ADDR at this host's client")
 }
 
 // checkAddressIsLocal keeps the token from being sent to another host at all.
 func (c *Client) checkAddressIsLocal(ctx context.Context) error {
 	address, err := url.Parse(c.config.Address)
 	if err != nil {
-		return explainf(ErrWrongAgent, "the Nomad address is not a URL; set NOMAD_ADDR like http://127.0.0.1:4646")
+		return explainf(ErrWrongAgent, "the Nomad address is not a URL").WithCure("set NOMAD_ADDR like http://127.0.0.1:4646")
 	}
 	if address.Scheme == "unix" {
 		return nil
 	}
 	targets, err := net.DefaultResolver.LookupNetIP(ctx, "ip", address.Hostname())
 	if err != nil {
-		return explainf(ErrSetup, "cannot resolve Nomad's address (%v); check NOMAD_ADDR", err)
+		return explainf(ErrSetup, "cannot resolve Nomad's address (%v)", err).WithCure("check NOMAD_ADDR")
 	}
 	own, err := net.InterfaceAddrs()
 	if err != nil {

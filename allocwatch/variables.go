@@ -19,7 +19,7 @@ type Variables struct {
 // Variables fails on a Nomad that has none.
 func (n *Node) Variables(namespace string) (Variables, error) {
 	if !n.host.AtLeast(1, 4) {
-		return Variables{}, explainf(ErrUnsupported, "fleet slots are Nomad Variables, which need Nomad 1.4, and this client is %s; upgrade Nomad", n.host.Version)
+		return Variables{}, explainf(ErrUnsupported, "fleet slots are Nomad Variables, which need Nomad 1.4, and this client is %s", n.host.Version).WithCure("upgrade Nomad")
 	}
 	return Variables{n.client, namespace}, nil
 }

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/port"
 )
 
@@ -221,13 +222,13 @@ func (d *Docker) explain(err error) error {
 	}
 	switch {
 	case d.broken != nil:
-		return fmt.Errorf("cannot use Docker at %s: %w; check DOCKER_HOST and DOCKER_CERT_PATH", endpoint, err)
+		return api.Problemf("cannot use Docker at %s: %w", endpoint, err).WithCure("check DOCKER_HOST and DOCKER_CERT_PATH")
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("cannot ask Docker at %s: %w; run as root or in the docker group", endpoint, err)
+		return api.Problemf("cannot ask Docker at %s: %w", endpoint, err).WithCure("run as root or in the docker group")
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("no answer from Docker at %s: %w", endpoint, err)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, docker.ErrConnectionRefused):
-		return fmt.Errorf("cannot reach Docker at %s: %w; start it, or set DOCKER_HOST", endpoint, err)
+		return api.Problemf("cannot reach Docker at %s: %w", endpoint, err).WithCure("start it, or set DOCKER_HOST")
 	}
 	return fmt.Errorf("asking Docker at %s: %w", endpoint, err)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/health"
 )
 
@@ -267,7 +268,7 @@ func (w *world) checkDisks(verdict *drain.Verdict) {
 }
 
 // drained is the answer of `drainhold check drained`.
-func (w *world) drained() health.Result {
+func (w *world) drained() api.CheckResult {
 	result, _ := health.State{Now: w.now, Stepped: w.now, Snapshot: w.machine.Snapshot(w.now), Freshness: w.machine.Freshness()}.Check("drained")
 	return result
 }
@@ -279,7 +280,7 @@ func (w *world) checkStanding() {
 		return
 	}
 	result := w.drained()
-	if passing := result.Level == health.Passing; passing != w.machine.Snapshot(w.now).Clear {
+	if passing := result.Level == api.CheckPassing; passing != w.machine.Snapshot(w.now).Clear {
 		w.fail("two answers", "the status differs from %s", result)
 	} else if !passing {
 		return

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/health"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 var onlySeed = flag.Uint64("seed", 0, "simulate only this seed, and print its transcript")
@@ -223,7 +223,7 @@ func (w *world) awaitPassingCheck() {
 	if w.node.Eligible || w.node.Draining || w.draining() || w.hidden != "" || w.unprovable || w.remains(false, everything) != "" {
 		return
 	}
-	passes := func() bool { return w.machine != nil && w.drained().Level == health.Passing }
+	passes := func() bool { return w.machine != nil && w.drained().Level == api.CheckPassing }
 	if w.run(2*time.Minute, passes); !passes() && w.machine != nil {
 		w.fail("stuck", "the node is empty, but: %s", w.drained())
 	}

@@ -7,21 +7,12 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 // Placement is a unit's state and its place in the order of starts.
-type Placement struct {
-	// Name is the unit's own, even if it was asked for by an alias.
-	Name string
-	// Loaded is false if there is no such unit, or it is masked or broken.
-	Loaded bool
-	// State is its ActiveState, and FileState says whether it is "enabled".
-	State, FileState string
-	// After and Before name only direct neighbours.
-	After, Before []string
-	// StopsAtShutdown is its DefaultDependencies.
-	StopsAtShutdown bool
-}
+type Placement = port.Placement
 
 // Placements reads units of any type, loaded or not, in one exchange.
 func Placements(ctx context.Context, names ...string) (map[string]Placement, error) {

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/control"
-	"github.com/drainhold/drainhold/internal/health"
 )
 
 const (
@@ -33,16 +33,16 @@ func init() {
 It prints one line, and exits 0 if passing, 1 for a warning, 2 if critical and
 3 for bad usage. Without a running agent every check is critical.`,
 		example:   "drainhold check armed",
-		arguments: strings.Join(health.Names(), "|"),
+		arguments: strings.Join(api.CheckNames(), "|"),
 		usageExit: exitBadCheck,
 		define: func(*flag.FlagSet) func(context.Context, []string) error {
 			return func(ctx context.Context, args []string) error {
-				if len(args) != 1 || !slices.Contains(health.Names(), args[0]) {
+				if len(args) != 1 || !slices.Contains(api.CheckNames(), args[0]) {
 					return exitError{exitBadCheck, badCheck(args)}
 				}
 				result, err := runCheck(ctx, config.FindPaths(""), args[0])
 				if err != nil {
-					result = health.Result{Check: args[0], Level: health.Critical, Message: err.Error()}
+					result = api.CheckResult{Check: args[0], Level: api.CheckCritical, Message: err.Error()}
 				}
 				fmt.Println(result)
 				return exitError{code: result.Level.ExitCode()}
@@ -52,18 +52,18 @@ It prints one line, and exits 0 if passing, 1 for a warning, 2 if critical and
 }
 
 func badCheck(args []string) error {
-	names := strings.Join(health.Names(), ", ")
+	names := strings.Join(api.CheckNames(), ", ")
 	if len(args) != 1 {
 		return fmt.Errorf("check needs one name: %s", names)
 	}
-	return fmt.Errorf("there is no check %q%s; use one of %s", args[0], suggestion(args[0], "", health.Names()), names)
+	return fmt.Errorf("there is no check %q%s; use one of %s", args[0], suggestion(args[0], "", api.CheckNames()), names)
 }
 
 // runCheck never starts an agent: one that ends with the command holds nothing.
-func runCheck(ctx context.Context, paths config.Paths, name string) (health.Result, error) {
+func runCheck(ctx context.Context, paths config.Paths, name string) (api.CheckResult, error) {
 	client, err := control.Dial(paths.Sockets())
 	if err != nil {
-		return health.Result{}, err
+		return api.CheckResult{}, err
 	}
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, checkWait)

@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/drainhold/drainhold/agent"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/control"
-	"github.com/drainhold/drainhold/internal/doctor"
 	"github.com/drainhold/drainhold/internal/text"
 )
 
@@ -43,9 +43,9 @@ warnings and 2 for critical findings.`,
 }
 
 // examine turns what keeps it from examining the host into a finding too.
-func examine(ctx context.Context, settings *settingsFlags) (doctor.Report, error) {
-	silent := doctor.NewReport(doctor.Finding{
-		Code: doctor.AgentSilent, Severity: doctor.Critical,
+func examine(ctx context.Context, settings *settingsFlags) (api.DoctorReport, error) {
+	silent := api.NewDoctorReport(api.Finding{
+		Code: api.AgentSilent, Severity: api.Critical,
 		Message: "the agent does not answer", Cure: "run `systemctl restart drainhold`, which does not drain the node",
 	})
 	switch _, err := runCheck(ctx, settings.paths(), "live"); {
@@ -53,10 +53,10 @@ func examine(ctx context.Context, settings *settingsFlags) (doctor.Report, error
 		return silent, nil
 	case errors.Is(err, control.ErrGone):
 		if _, err := config.Load(settings.paths(), settings.overrides); err != nil {
-			return doctor.NewReport(doctor.BrokenConfig(doctor.Critical, err)), nil
+			return api.NewDoctorReport(api.BrokenConfig(api.Critical, err)), nil
 		}
 	}
-	report, err := ask(ctx, settings, agent.Observer, func(ctx context.Context, a control.Agent) (doctor.Report, error) {
+	report, err := ask(ctx, settings, agent.Observer, func(ctx context.Context, a control.Agent) (api.DoctorReport, error) {
 		return a.Doctor(ctx, settings.address())
 	})
 	if errors.Is(err, errSilent) {
@@ -65,7 +65,7 @@ func examine(ctx context.Context, settings *settingsFlags) (doctor.Report, error
 	return report, err
 }
 
-func printFindings(w io.Writer, report doctor.Report) {
+func printFindings(w io.Writer, report api.DoctorReport) {
 	line := func(format string, s ...any) { fmt.Fprintln(w, text.Clean(fmt.Sprintf(format, s...))) }
 	if report.NomadVersion != "" {
 		line("Nomad %s; a shutdown is held for up to %.0fs", report.NomadVersion, report.Timeout)
@@ -73,7 +73,7 @@ func printFindings(w io.Writer, report doctor.Report) {
 	if !report.Agent && report.Timeout > 0 {
 		line("No agent is running, so this shell's token and settings were judged.")
 	}
-	for _, proof := range []doctor.Proof{doctor.Granted, doctor.NotVerified} {
+	for _, proof := range []api.Proof{api.Granted, api.NotVerified} {
 		var names []string
 		for _, c := range report.Capabilities {
 			if c.State == proof {
@@ -84,7 +84,7 @@ func printFindings(w io.Writer, report doctor.Report) {
 			line("%s: %s", strings.ReplaceAll(string(proof), "_", " "), strings.Join(names, ", "))
 		}
 	}
-	counts := map[doctor.Severity]int{}
+	counts := map[api.Severity]int{}
 	for _, f := range report.Findings {
 		counts[f.Severity]++
 		line("")
@@ -95,6 +95,6 @@ func printFindings(w io.Writer, report doctor.Report) {
 	if report.ExitCode() == 0 {
 		line("ok: the next shutdown will be held and drained")
 	} else {
-		line("%s: %d critical, %d warning(s)", report.Status, counts[doctor.Critical], counts[doctor.Warning])
+		line("%s: %d critical, %d warning(s)", report.Status, counts[api.Critical], counts[api.Warning])
 	}
 }

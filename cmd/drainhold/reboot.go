@@ -11,7 +11,7 @@ import (
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/control"
-	"github.com/drainhold/drainhold/internal/fleet"
+	"github.com/drainhold/drainhold/internal/distro"
 )
 
 func init() {
@@ -38,7 +38,7 @@ that it could not begin and changed nothing.`,
 			return func(ctx context.Context, _ []string) error {
 				out := timeline{out: os.Stdout, json: *asJSON}
 				if *ifRequired {
-					if required, err := fleet.RebootRequired(ctx); err != nil {
+					if required, err := distro.RebootRequired(ctx); err != nil {
 						return err
 					} else if !required {
 						out.show(drain.Event{Time: time.Now().UTC(), Kind: drain.KindNotice, Code: "not_required", Message: "no reboot is required"})

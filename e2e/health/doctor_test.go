@@ -18,7 +18,7 @@ import (
 
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 	"github.com/drainhold/drainhold/e2e/internal/labcsi"
-	"github.com/drainhold/drainhold/internal/doctor"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 func TestDoctorJudgesTheTokenWithoutWriting(t *testing.T) {
@@ -36,7 +36,7 @@ func TestDoctorJudgesTheTokenWithoutWriting(t *testing.T) {
 
 		base := use(whole)
 		report := h.wantFindings(noSystemd, optional)
-		if !slices.Contains(report.Capabilities, doctor.Capability{Name: "alloc-lifecycle", Namespace: "team-a", State: doctor.Granted}) || report.NomadVersion != l.NomadVersion {
+		if !slices.Contains(report.Capabilities, api.Capability{Name: "alloc-lifecycle", Namespace: "team-a", State: api.Granted}) || report.NomadVersion != l.NomadVersion {
 			l.Errorf("the report is %+v", report)
 		}
 		mend := proxy.On("GET /v1/acl/policy/", lab.Reply(http.StatusForbidden, "Permission denied"))

@@ -15,7 +15,7 @@ import (
 
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 	"github.com/drainhold/drainhold/e2e/internal/provision"
-	"github.com/drainhold/drainhold/internal/doctor"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 // promtool must first be called outside the sandbox, which has no network.
@@ -64,7 +64,7 @@ func (h host) awaitCheck(name string, code int, words string) {
 	})
 }
 
-func (h host) doctor(args ...string) (report doctor.Report) {
+func (h host) doctor(args ...string) (report api.DoctorReport) {
 	h.Helper()
 	result := h.run(append([]string{"doctor", "-json"}, args...)...)
 	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
@@ -76,13 +76,13 @@ func (h host) doctor(args ...string) (report doctor.Report) {
 
 // wantFindings checks all that doctor finds. Each is written as "SEVERITY CODE
 // WORDS", where the words are part of its message or cure.
-func (h host) wantFindings(wanted ...string) doctor.Report {
+func (h host) wantFindings(wanted ...string) api.DoctorReport {
 	h.Helper()
 	report := h.doctor()
 	rest := slices.Clone(report.Findings)
 	for _, want := range wanted {
 		parts := append(strings.SplitN(want, " ", 3), "")
-		i := slices.IndexFunc(rest, func(f doctor.Finding) bool {
+		i := slices.IndexFunc(rest, func(f api.Finding) bool {
 			return string(f.Severity) == parts[0] && string(f.Code) == parts[1] && f.Cure != "" && strings.Contains(f.Message+" "+f.Cure, parts[2])
 		})
 		if i < 0 {

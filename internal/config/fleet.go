@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/zclconf/go-cty/cty"
-
-	"github.com/drainhold/drainhold/internal/fleet"
 )
 
 // Fleet limits how many nodes drain or reboot at once.
@@ -19,7 +17,7 @@ type Fleet struct {
 	// Namespace holds the variables.
 	Namespace string        `json:"namespace"`
 	SlotWait  time.Duration `json:"slot_wait"`
-	Window    fleet.Window  `json:"window"`
+	Window    Window        `json:"window"`
 }
 
 // mostSlots fit in a variable on every version of Nomad.
@@ -56,12 +54,12 @@ func fleetSection(f *Fleet) section {
 	}
 }
 
-func windowSection(w *fleet.Window) section {
+func windowSection(w *Window) section {
 	return section{
 		settings: map[string]setter{
-			"start":     text(&w.Start, fleet.CheckClock),
-			"end":       text(&w.End, fleet.CheckClock),
-			"time_zone": text(&w.Zone, fleet.CheckZone),
+			"start":     text(&w.Start, checkClock),
+			"end":       text(&w.End, checkClock),
+			"time_zone": text(&w.Zone, checkZone),
 			"days": func(value cty.Value) error {
 				var names []string
 				if words(&names)(value) != nil || len(names) == 0 {
@@ -69,7 +67,7 @@ func windowSection(w *fleet.Window) section {
 				}
 				w.Days = nil
 				for _, name := range names {
-					weekday, err := fleet.ParseDay(name)
+					weekday, err := parseDay(name)
 					if err != nil {
 						return err
 					}

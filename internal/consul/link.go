@@ -16,8 +16,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/consul/api"
+	consulapi "github.com/hashicorp/consul/api"
 
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/textfile"
 )
 
@@ -38,7 +39,7 @@ type link struct {
 	socket string
 	http   *http.Client
 	// client fails if the address is bad.
-	client func() (*api.Client, error)
+	client func() (*consulapi.Client, error)
 
 	mu        sync.Mutex
 	transport *http.Transport
@@ -54,11 +55,11 @@ func newLink(config Config) *link {
 	}
 	var badAddress error
 	l.base, l.socket, badAddress = parseAddress(config.Address, config.TLS)
-	l.client = sync.OnceValues(func() (*api.Client, error) {
+	l.client = sync.OnceValues(func() (*consulapi.Client, error) {
 		if badAddress != nil {
 			return nil, badAddress
 		}
-		return api.NewClient(&api.Config{
+		return consulapi.NewClient(&consulapi.Config{
 			Scheme: l.base.Scheme, Address: l.base.Host, PathPrefix: l.base.Path, HttpClient: l.http,
 			Token: unset, Namespace: unset, Partition: unset,
 		})
@@ -163,7 +164,7 @@ func (l *link) currentTransport() (*http.Transport, error) {
 	}
 	if c := l.config; l.base.Scheme == "https" {
 		var err error
-		transport.TLSClientConfig, err = api.SetupTLSConfig(&api.TLSConfig{
+		transport.TLSClientConfig, err = consulapi.SetupTLSConfig(&consulapi.TLSConfig{
 			Address: c.TLSServerName, CAFile: c.CAFile, CAPath: c.CAPath,
 			CertFile: c.CertFile, KeyFile: c.KeyFile, InsecureSkipVerify: c.Insecure,
 		})
@@ -192,7 +193,7 @@ func (l *link) tlsStamp() string {
 }
 
 // get reads one of Consul's endpoints, for which a refused token needs the given permission.
-func get[Answer any](ctx context.Context, l *link, path, needs string, options api.QueryOptions) (answer Answer, err error) {
+func get[Answer any](ctx context.Context, l *link, path, needs string, options consulapi.QueryOptions) (answer Answer, err error) {
 	client, err := l.client()
 	if err != nil {
 		return answer, err
@@ -208,7 +209,7 @@ func (l *link) explain(err error, needs string) error {
 	if err == nil {
 		return nil
 	}
-	if status, ok := errors.AsType[api.StatusError](err); ok {
+	if status, ok := errors.AsType[consulapi.StatusError](err); ok {
 		says := func(phrases ...string) bool {
 			return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(status.Body, p) })
 		}
@@ -223,13 +224,19 @@ func (l *link) explain(err error, needs string) error {
 		case refused:
 			return lacks(needs)
 		case says("HTTP request to an HTTPS server"):
-			return fmt.Errorf("the Consul agent at %s speaks TLS; use an https:// address", l.where())
+			return api.Problemf("the Consul agent at %s speaks TLS", l.where()).WithCure("use an https:// address")
 		}
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
 	}
 	return fmt.Errorf("ask Consul at %s: %w", l.where(), err)
+}
+
+func cannotClear(refusal error) error {
+	p := api.Problemf("%w: %w", ErrCannotClear, refusal)
+	p.Code = api.ConsulCannotClear
+	return p
 }
 
 func lacks(permission string) error {

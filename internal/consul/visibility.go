@@ -119,7 +119,7 @@ func (l *link) blindCatalog(symptom string) error {
 func (l *link) proveWrite(ctx context.Context) error {
 	_, err := l.authorize(ctx, permission{Resource: "service", Access: "write"})
 	if errors.Is(err, errRefused) {
-		return fmt.Errorf("%w: %w", ErrCannotClear, err)
+		return cannotClear(err)
 	}
 	return err
 }

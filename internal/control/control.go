@@ -5,9 +5,9 @@ package control
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/life"
 )
 
@@ -68,27 +68,19 @@ type StatusRequest struct {
 	NomadAddress string
 }
 
-// Status is what `drainhold status -json` prints.
-type Status struct {
-	Version string `json:"version"`
-	// Agent is set if `drainhold agent` gave this answer.
-	Agent bool `json:"agent"`
-	// Summary is one line on what the node is doing or waiting for.
-	Summary string `json:"summary"`
-	// Problems are faults of drainhold's own set-up, each with its cure.
-	Problems []string `json:"problems"`
-	drain.Snapshot
-	LastDrain *PastDrain `json:"last_drain,omitempty"`
-	// Fleet is set while the node holds a slot or waits for one.
-	Fleet *Turn `json:"fleet,omitempty"`
-}
+// The documents that the calls answer with.
+type (
+	Status        = api.Status
+	PastDrain     = api.PastDrain
+	Report        = api.Report
+	ReportedDrain = api.ReportedDrain
+	Timeline      = api.Timeline
+	StageSpan     = api.StageSpan
+	AllocSpan     = api.AllocSpan
+	Wait          = api.Wait
+	FleetSlots    = api.FleetSlots
+	Turn          = api.Turn
+)
 
-// PastDrain is a drain on record.
-type PastDrain struct {
-	ID        string    `json:"id"`
-	Shutdown  bool      `json:"shutdown"`
-	StartedAt time.Time `json:"started_at"`
-	EndedAt   time.Time `json:"ended_at,omitzero"`
-	// Verdict is nil if the drain has not ended.
-	Verdict *drain.Verdict `json:"verdict"`
-}
+// The phases of a Wait.
+const Waiting, Stopping, Confirming = api.Waiting, api.Stopping, api.Confirming

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/fleet"
 	"github.com/drainhold/drainhold/internal/life"
 )
 
@@ -31,22 +30,3 @@ type TurnRequest struct {
 
 // GaveUp is the error of a turn that began but could not be completed.
 type GaveUp = life.GaveUp
-
-// FleetSlots is what `drainhold fleet status -json` prints.
-type FleetSlots struct {
-	// Group and MaxConcurrent are this node's.
-	Group         string       `json:"group"`
-	MaxConcurrent int          `json:"max_concurrent"`
-	Slots         []fleet.Slot `json:"slots"`
-}
-
-// Turn is this node's place in the fleet.
-type Turn struct {
-	Group string `json:"group"`
-	// Held is false while it waits for a slot.
-	Held bool `json:"held"`
-	// Since is when it began to wait, or got the slot.
-	Since time.Time `json:"since"`
-	// Waited is how long it has waited, or had to, in seconds.
-	Waited float64 `json:"waited_seconds"`
-}

@@ -3,29 +3,28 @@ package control
 import (
 	"context"
 
-	"github.com/drainhold/drainhold/internal/doctor"
-	"github.com/drainhold/drainhold/internal/health"
+	"github.com/drainhold/drainhold/internal/api"
 	agentv1 "github.com/drainhold/drainhold/proto/drainhold/agent/v1"
 )
 
 // Monitored is the part of the local API that monitoring uses.
 type Monitored interface {
 	// Check answers one health check at once, from cached state.
-	Check(ctx context.Context, name string) (health.Result, error)
+	Check(ctx context.Context, name string) (api.CheckResult, error)
 	// Doctor examines the host afresh. nomadAddress, if set, must be the agent's.
-	Doctor(ctx context.Context, nomadAddress string) (doctor.Report, error)
+	Doctor(ctx context.Context, nomadAddress string) (api.DoctorReport, error)
 }
 
 // Check implements Agent.
-func (c *Client) Check(ctx context.Context, name string) (health.Result, error) {
+func (c *Client) Check(ctx context.Context, name string) (api.CheckResult, error) {
 	reply, err := c.api.Check(ctx, &agentv1.CheckRequest{Name: name})
-	return decode[health.Result](ctx, reply.GetResultJson(), err)
+	return decode[api.CheckResult](ctx, reply.GetResultJson(), err)
 }
 
 // Doctor implements Agent.
-func (c *Client) Doctor(ctx context.Context, nomadAddress string) (doctor.Report, error) {
+func (c *Client) Doctor(ctx context.Context, nomadAddress string) (api.DoctorReport, error) {
 	reply, err := c.api.Doctor(ctx, &agentv1.DoctorRequest{NomadAddress: nomadAddress})
-	return decode[doctor.Report](ctx, reply.GetReportJson(), err)
+	return decode[api.DoctorReport](ctx, reply.GetReportJson(), err)
 }
 
 func (s server) Check(ctx context.Context, request *agentv1.CheckRequest) (*agentv1.CheckResponse, error) {

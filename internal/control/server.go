@@ -29,9 +29,23 @@ func toStatus(err error) error {
 	case errors.Is(err, ErrGone):
 		return status.Error(codes.Unavailable, err.Error())
 	case errors.Is(err, ErrUnconfirmed):
-		return status.Error(codes.Aborted, strings.ToValidUTF8(strings.TrimPrefix(err.Error(), ErrUnconfirmed.Error()), "\ufffd"))
+		return status.Error(codes.Aborted, strings.ToValidUTF8(whyUnconfirmed(err), "\ufffd"))
 	}
 	return status.Error(codes.FailedPrecondition, strings.ToValidUTF8(err.Error(), "\ufffd"))
+}
+
+// whyUnconfirmed is what a client appends to ErrUnconfirmed, which it supplies itself.
+func whyUnconfirmed(err error) (why string) {
+	reasons := []error{err}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		reasons = joined.Unwrap()
+	}
+	for _, reason := range reasons {
+		if reason != ErrUnconfirmed { //nolint:errorlint // One that wraps it has more to say.
+			why += ": " + reason.Error()
+		}
+	}
+	return why
 }
 
 func encode[T any](value T, err error) ([]byte, error) {

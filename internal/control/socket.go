@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc/peer"
 
 	agentv1 "github.com/drainhold/drainhold/proto/drainhold/agent/v1"
+
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 // Group is the Unix group whose members may read from the agent.
@@ -39,7 +41,7 @@ func Serve(sockets []string, agent Agent) (stop func(), err error) {
 		errs = append(errs, err)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot create the agent's socket: %w; set DRAINHOLD_SOCKET to a short path that this user can write", errs[0])
+		return nil, api.Problemf("cannot create the agent's socket: %w", errs[0]).WithCure("set DRAINHOLD_SOCKET to a short path that this user can write")
 	}
 	rpc := grpc.NewServer(grpc.Creds(peerCredentials{insecure.NewCredentials()}), grpc.ConnectionTimeout(5*time.Second))
 	agentv1.RegisterAgentServiceServer(rpc, server{agent: agent})

@@ -1,6 +1,9 @@
+// Package doctor judges whether the next shutdown will be held and drained. An
+// Examiner gathers the facts, and Examine, which does no I/O, turns them into findings.
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,16 +12,18 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/config"
-	"github.com/drainhold/drainhold/internal/consul"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 // examination collects the findings about one set of facts.
 type examination struct {
 	Facts
-	findings     []Finding
-	capabilities []Capability
+	findings     []api.Finding
+	capabilities []api.Capability
 }
+
+// Report is the outcome of an examination.
+type Report = api.DoctorReport
 
 // Examine gives one finding for each cause: what merely follows from another
 // finding is left out.
@@ -39,99 +44,81 @@ func Examine(facts Facts) Report {
 	}
 	e.witnesses()
 
-	report := NewReport(e.findings...)
+	report := api.NewDoctorReport(e.findings...)
 	report.Agent, report.Capabilities = e.Service, append(report.Capabilities, e.capabilities...)
-	report.Timeout, report.DelayCap = e.Config.Shutdown.Timeout.Seconds(), e.System.DelayCap.Seconds()
+	report.Timeout, report.DelayCap = e.Settings.Timeout.Seconds(), e.System.DelayCap.Seconds()
 	if e.Host != nil {
 		report.NomadVersion = e.Host.Version
 	}
 	return report
 }
 
-func (e *examination) find(code Code, severity Severity, message, cure string) {
-	e.findings = append(e.findings, Finding{code, severity, message, cure})
+func (e *examination) find(code api.Code, severity api.Severity, message, cure string) {
+	e.findings = append(e.findings, api.Finding{Code: code, Severity: severity, Message: message, Cure: cure})
 }
 
-// FromError makes a finding of an error. The adapters' errors end in their cure,
-// after a semicolon, and the one given serves for the others.
-func FromError(code Code, severity Severity, err error, cure string) Finding {
-	message := strings.ReplaceAll(err.Error(), "\n", "; ")
-	for _, verb := range []string{"set", "check", "start", "point", "use", "grant", "run"} {
-		if cause, rest, found := strings.Cut(message, "; "+verb+" "); found {
-			return Finding{code, severity, cause, verb + " " + rest}
-		}
-	}
-	return Finding{code, severity, message, cure}
-}
-
-func (e *examination) fail(code Code, severity Severity, err error, cure string) {
-	e.findings = append(e.findings, FromError(code, severity, err, cure))
+// fail makes a finding of an error. The cure given serves if it has none of its own.
+func (e *examination) fail(code api.Code, severity api.Severity, err error, cure string) {
+	p := api.ProblemOf(err)
+	e.find(code, severity, strings.ReplaceAll(p.Cause, "\n", "; "), cmp.Or(p.Cure, cure))
 }
 
 const seeLog = "see `journalctl -u drainhold`"
-
-// BrokenConfig is the finding for settings that cannot be loaded.
-func BrokenConfig(severity Severity, err error) Finding {
-	return Finding{
-		ConfigBroken, severity, strings.ReplaceAll(err.Error(), "\n", "; "),
-		"mend it until `drainhold config validate` passes, then run `systemctl reload drainhold`",
-	}
-}
 
 func (e *examination) ownProblems() {
 	for _, part := range slices.Sorted(maps.Keys(e.Problems)) {
 		switch err := e.Problems[part]; part {
 		case "config":
-			e.findings = append(e.findings, BrokenConfig(Warning, err))
+			e.findings = append(e.findings, api.BrokenConfig(api.Warning, err))
 		case "journal":
-			e.fail(JournalFailing, Warning, err, "make the state directory writable, and free some space there; until then the node does not return to service after a reboot")
+			e.fail(api.JournalFailing, api.Warning, err, "make the state directory writable, and free some space there; until then the node does not return to service after a reboot")
 		case "socket":
-			e.fail(SocketFailing, Warning, err, "set DRAINHOLD_SOCKET to a path that the agent can write, and restart it")
+			e.fail(api.SocketFailing, api.Warning, err, "set DRAINHOLD_SOCKET to a path that the agent can write, and restart it")
 		case "http":
-			e.fail(HTTPFailing, Warning, err, `set http_addr to a free port, or to "off"`)
+			e.fail(api.HTTPFailing, api.Warning, err, `set http_addr to a free port, or to "off"`)
 		case "webhook":
-			e.fail(WebhookFailing, Warning, err, "check webhook.url and its receiver")
+			e.fail(api.WebhookFailing, api.Warning, err, "check webhook.url and its receiver")
 		case "node_meta":
 			// Nomad's absence, or a token that may not write, has a finding of its own.
 			if e.NomadErr == nil && !errors.Is(err, drain.ErrRefused) {
-				e.fail(NodeMetaFailing, Warning, err, "check Nomad's log, or set node_meta = false")
+				e.fail(api.NodeMetaFailing, api.Warning, err, "check Nomad's log, or set node_meta = false")
 			}
 		default:
-			e.fail(OtherProblem, Warning, err, seeLog)
+			e.fail(api.OtherProblem, api.Warning, err, seeLog)
 		}
 	}
 }
 
 func (e *examination) nomadTrouble() {
 	if errors.Is(e.NomadErr, drain.ErrRefused) {
-		e.fail(TokenRefused, Critical, e.NomadErr, "set a valid token in NOMAD_TOKEN or nomad.token_file")
+		e.fail(api.TokenRefused, api.Critical, e.NomadErr, "set a valid token in NOMAD_TOKEN or nomad.token_file")
 		return
 	}
-	e.fail(NomadUnreachable, Critical, e.NomadErr, "check that Nomad's client runs and can reach its servers")
+	e.fail(api.NomadUnreachable, api.Critical, e.NomadErr, "check that Nomad's client runs and can reach its servers")
 }
 
 func (e *examination) client() {
 	switch {
 	case !e.Host.AtLeast(1, 3):
-		e.find(NomadVersion, Critical, "Nomad "+e.Host.Version+" is older than 1.3, the oldest that drainhold can confirm a drain with", "upgrade Nomad")
-	case !e.Host.AtLeast(1, 5) && e.Config.NodeMeta:
-		e.find(NomadVersion, Info, "Nomad "+e.Host.Version+" has no dynamic node metadata, so the node's state is not published there",
+		e.find(api.NomadVersion, api.Critical, "Nomad "+e.Host.Version+" is older than 1.3, the oldest that drainhold can confirm a drain with", "upgrade Nomad")
+	case !e.Host.AtLeast(1, 5) && e.Settings.NodeMeta:
+		e.find(api.NomadVersion, api.Info, "Nomad "+e.Host.Version+" has no dynamic node metadata, so the node's state is not published there",
 			"upgrade Nomad to 1.5 or later, or set node_meta = false")
 	}
 	if e.Host.DrainOnShutdown {
-		e.find(DrainOnShutdown, Warning, "Nomad's drain_on_shutdown is also set, so a mere restart of Nomad can drain the node and leave it ineligible",
+		e.find(api.DrainOnShutdown, api.Warning, "Nomad's drain_on_shutdown is also set, so a mere restart of Nomad can drain the node and leave it ineligible",
 			"remove the drain_on_shutdown block from the client's configuration, and restart Nomad")
 	}
 }
 
 func (e *examination) jobs() {
 	if s := e.Shortfall; s != nil {
-		cure := fmt.Sprintf("set shutdown { timeout = %q }, or shorten those jobs' shutdown_delay and kill_timeout", brief(min(s.Enough, config.MaxShutdownTimeout)))
-		if s.Need*4/3 > config.MaxShutdownTimeout {
+		cure := fmt.Sprintf("set shutdown { timeout = %q }, or shorten those jobs' shutdown_delay and kill_timeout", brief(min(s.Enough, e.Settings.LongestTimeout)))
+		if s.Need*4/3 > e.Settings.LongestTimeout {
 			cure = "no timeout is long enough: run `drainhold drain` before each shutdown, or shorten those jobs' shutdown_delay and kill_timeout"
 		}
-		e.find(TimeoutTooShort, Warning, fmt.Sprintf("the shutdown's timeout of %s is too short: the jobs now here may take %s to stop, "+
-			"and the sweep needs its share; the slowest is %s, with %s", brief(e.Config.Shutdown.Timeout), brief(s.Need), s.Slowest, brief(s.SlowestStop)), cure)
+		e.find(api.TimeoutTooShort, api.Warning, fmt.Sprintf("the shutdown's timeout of %s is too short: the jobs now here may take %s to stop, "+
+			"and the sweep needs its share; the slowest is %s, with %s", brief(e.Settings.Timeout), brief(s.Need), s.Slowest, brief(s.SlowestStop)), cure)
 	}
 
 	var plugins []string
@@ -141,7 +128,7 @@ func (e *examination) jobs() {
 		}
 	}
 	if len(plugins) > 0 && e.usesVolumes() {
-		e.find(CSIPluginService, Warning, "Nomad stops a CSI plugin that is not a system job as soon as the workloads end, "+
+		e.find(api.CSIPluginService, api.Warning, "Nomad stops a CSI plugin that is not a system job as soon as the workloads end, "+
 			"which can strand a volume's claim: "+some(plugins), "run node plugins as system jobs, and keep a second controller on another node")
 	}
 }
@@ -155,43 +142,43 @@ func (e *examination) witnesses() {
 	const nomadsDocker = "point DOCKER_HOST or docker.host at the daemon that Nomad uses, or unset them"
 	switch {
 	case w.Docker != nil:
-		e.fail(DockerUnreachable, e.criticalIf(func(a drain.Alloc) bool { return a.UsesDriver("docker") }), w.Docker, "start Docker, or "+nomadsDocker)
+		e.fail(api.DockerUnreachable, e.criticalIf(func(a drain.Alloc) bool { return a.UsesDriver("docker") }), w.Docker, "start Docker, or "+nomadsDocker)
 	case w.TwoDockers && e.Host != nil:
-		e.find(DockerNotNomads, Warning, fmt.Sprintf("drainhold is set to use Docker at %s, but Nomad uses %s; a drain asks both, the sweep only the first",
-			e.Config.Docker.Host, e.Host.DockerEndpoint), nomadsDocker)
+		e.find(api.DockerNotNomads, api.Warning, fmt.Sprintf("drainhold is set to use Docker at %s, but Nomad uses %s; a drain asks both, the sweep only the first",
+			e.Settings.DockerHost, e.Host.DockerEndpoint), nomadsDocker)
 	case w.NoContainers != nil:
-		e.fail(DockerNotNomads, Critical, w.NoContainers, nomadsDocker)
+		e.fail(api.DockerNotNomads, api.Critical, w.NoContainers, nomadsDocker)
 	}
 
-	switch {
-	case errors.Is(w.Consul, consul.ErrCannotClear):
-		e.fail(ConsulCannotClear, Warning, w.Consul, `grant Consul's token service_prefix "" { policy = "write" }`)
+	switch consul, _ := errors.AsType[api.Problem](w.Consul); {
+	case consul.Code == api.ConsulCannotClear:
+		e.fail(api.ConsulCannotClear, api.Warning, w.Consul, `grant Consul's token service_prefix "" { policy = "write" }`)
 	case w.Consul != nil:
 		// Nomad finds any Consul agent on the host, whether jobs use it or not.
-		severity := Info
+		severity := api.Info
 		if slices.ContainsFunc(e.Allocs, func(a drain.Alloc) bool { return a.ConsulServices }) {
-			severity = Critical
+			severity = api.Critical
 		}
-		e.fail(ConsulUnreachable, severity, w.Consul, "check that Consul's agent runs, and CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN")
+		e.fail(api.ConsulUnreachable, severity, w.Consul, "check that Consul's agent runs, and CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN")
 	}
 
-	for _, plugin := range e.Config.Plugins {
-		if err := w.Plugins[plugin.Name]; err != nil {
-			severity := Critical
-			if plugin.Advisory {
-				severity = Warning
-			}
-			e.fail(PluginFailing, severity, fmt.Errorf("plugin %q does not answer: %w", plugin.Name, err), "mend its path and settings, or remove its block; "+seeLog)
+	for _, plugin := range w.Plugins {
+		severity := api.Critical
+		if plugin.Advisory {
+			severity = api.Warning
+		}
+		if plugin.Err != nil {
+			e.fail(api.PluginFailing, severity, api.Within(fmt.Sprintf("plugin %q does not answer", plugin.Name), plugin.Err), "mend its path and settings, or remove its block; "+seeLog)
 		}
 	}
 }
 
 // criticalIf ranks a fault by whether it would hold up an allocation that is here now.
-func (e *examination) criticalIf(affected func(drain.Alloc) bool) Severity {
+func (e *examination) criticalIf(affected func(drain.Alloc) bool) api.Severity {
 	if slices.ContainsFunc(e.Allocs, affected) {
-		return Critical
+		return api.Critical
 	}
-	return Warning
+	return api.Warning
 }
 
 // some names the first few of a list.

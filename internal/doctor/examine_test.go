@@ -12,17 +12,18 @@ import (
 
 	"github.com/drainhold/drainhold/allocwatch"
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/config"
-	"github.com/drainhold/drainhold/systemd"
+	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 func healthy() Facts {
-	units := map[string]systemd.Placement{}
+	units := map[string]port.Placement{}
 	for _, name := range append(OwnUnits(), "nomad.service") {
-		units[name] = systemd.Placement{Name: name, Loaded: true, State: "active", After: []string{"nomad.service"}, Before: []string{"nomad.service"}}
+		units[name] = port.Placement{Name: name, Loaded: true, State: "active", After: []string{"nomad.service"}, Before: []string{"nomad.service"}}
 	}
 	return Facts{
-		Now: time.Now(), Config: config.Default(), Service: true, Host: &allocwatch.Host{Version: "1.11.3"},
+		Now: time.Now(), Settings: port.Settings{Timeout: 5 * time.Minute, NomadUnit: "nomad.service", NodeMeta: true},
+		Faults: Faults{Service: true}, Host: &port.Host{Version: "1.11.3"},
 		Token:  Token{Grants: allocwatch.Access{Unrestricted: true}},
 		System: System{Units: units, Nomad: "nomad.service", DelayCap: 5 * time.Minute},
 	}
@@ -40,9 +41,9 @@ func TestOneCauseGivesOneFindingOfTheRightSeverity(t *testing.T) {
 		"healthy":                    {func(*Facts) {}, ""},
 		"an expired token":           {func(f *Facts) { f.Token.Life, f.NomadErr = life(time.Hour, -time.Second), refused }, "critical token_expiring"},
 		"a token in its last minute": {func(f *Facts) { f.Token.Life = life(time.Hour, time.Minute) }, "critical token_expiring"},
-		"a fresh token in a file":    {func(f *Facts) { f.Token.Life, f.Config.Nomad.TokenFile = life(time.Hour, time.Hour), "token" }, ""},
+		"a fresh token in a file":    {func(f *Facts) { f.Token.Life, f.Settings.TokenInFile = life(time.Hour, time.Hour), true }, ""},
 		"a token that was not renewed": {
-			func(f *Facts) { f.Token.Life, f.Config.Nomad.TokenFile = life(9*time.Hour, time.Hour), "token" }, "warning token_expiring",
+			func(f *Facts) { f.Token.Life, f.Settings.TokenInFile = life(9*time.Hour, time.Hour), true }, "warning token_expiring",
 		},
 		"an expired certificate": {
 			func(f *Facts) {
@@ -58,14 +59,15 @@ func TestOneCauseGivesOneFindingOfTheRightSeverity(t *testing.T) {
 		"no systemd and no lock":    {func(f *Facts) { f.System.Err, f.LockErr = broken, broken }, "critical systemd_unreachable"},
 		"Docker that no job uses":   {func(f *Facts) { f.Witnesses.Docker = broken }, "warning docker_unreachable"},
 		"Consul that no job uses":   {func(f *Facts) { f.Witnesses.Consul = broken }, "info consul_unreachable"},
+		"a token that cannot clear": {func(f *Facts) { f.Witnesses.Consul = api.Problem{Code: api.ConsulCannotClear} }, "warning consul_cannot_clear"},
 		"Docker with no containers": {func(f *Facts) { f.Witnesses.NoContainers = broken }, "critical docker_not_nomads"},
 		"Nomad without metadata":    {func(f *Facts) { f.Host.Version = "1.4.14" }, "info nomad_version"},
 		"a fleet slot's trouble":    {func(f *Facts) { f.Problems = map[string]error{"slot": broken} }, "warning agent_problem"},
 		"an advisory plugin": {func(f *Facts) {
-			f.Config.Plugins, f.Witnesses.Plugins = []config.Plugin{{Name: "lb", Advisory: true}}, map[string]error{"lb": broken}
+			f.Witnesses.Plugins = []port.PluginState{{Name: "lb", Advisory: true, Err: broken}}
 		}, "warning plugin_failing"},
 		"a slice and no lock": {func(f *Facts) {
-			f.LockErr, f.System.Slices, f.System.Units["a.slice"] = broken, []string{"a.slice"}, systemd.Placement{StopsAtShutdown: true}
+			f.LockErr, f.System.Slices, f.System.Units["a.slice"] = broken, []string{"a.slice"}, port.Placement{StopsAtShutdown: true}
 		}, "critical slice_stops_early, warning lock_not_held"},
 	} {
 		facts := healthy()
@@ -80,10 +82,22 @@ func TestOneCauseGivesOneFindingOfTheRightSeverity(t *testing.T) {
 	}
 }
 
-func TestAnErrorsOwnCureIsKept(t *testing.T) {
-	f := FromError(NomadUnreachable, Critical, errors.New("nothing is listening; start Nomad, or point it here"), "other")
-	if f.Message != "nothing is listening" || f.Cure != "start Nomad, or point it here" {
-		t.Errorf("the finding is %+v", f)
+func TestACureComesFromAProblemAndNeverFromText(t *testing.T) {
+	problem := api.Problemf("it is off").WithCure("flip the switch")
+	for _, c := range []struct {
+		err         error
+		cause, cure string
+	}{
+		{problem, "it is off", "flip the switch"},
+		{api.Within("no light", problem), "no light: it is off", "flip the switch"},
+		{fmt.Errorf("no light: %w", problem), "no light: it is off; flip the switch", seeLog},
+		{errors.New("it said; run away"), "it said; run away", seeLog},
+	} {
+		facts := healthy()
+		facts.Problems = map[string]error{"lamp": c.err}
+		if f := Examine(facts).Findings[0]; f.Message != c.cause || f.Cure != c.cure {
+			t.Errorf("%q gives %+v", c.err, f)
+		}
 	}
 }
 
@@ -96,7 +110,7 @@ func TestASliceStopsWithThoseAboveIt(t *testing.T) {
 }
 
 func TestTheManualHasEveryCode(t *testing.T) {
-	source, sourceErr := os.ReadFile("finding.go")
+	source, sourceErr := os.ReadFile("../api/doctor.go")
 	manual, manualErr := os.ReadFile("../../docs/health.md")
 	codes := regexp.MustCompile(`Code = "(\w+)"`).FindAllSubmatch(source, -1)
 	if err := errors.Join(sourceErr, manualErr); err != nil || len(codes) == 0 {

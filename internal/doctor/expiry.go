@@ -5,7 +5,8 @@ import (
 	"encoding/pem"
 	"time"
 
-	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/textfile"
 )
 
@@ -14,11 +15,10 @@ const notice = 14 * 24 * time.Hour
 
 // expiry reports whether something that Nomad asks for has expired already.
 func (e *examination) expiry() (lapsed bool) {
-	nomad := e.Config.Nomad
-	lapsed = e.expires(TokenExpiring, "Nomad's token", e.Token.Life, nomad.Token == "" && nomad.TokenFile != "",
+	lapsed = e.expires(api.TokenExpiring, "Nomad's token", e.Token.Life, e.Settings.TokenInFile,
 		"use a token with no expiry, or have it renewed in nomad.token_file")
 	for _, c := range e.Certificates {
-		if e.expires(CertExpiring, "the certificate in "+c.Path, c.Life, true, "renew it; drainhold reads the new file by itself") && c.Nomad {
+		if e.expires(api.CertExpiring, "the certificate in "+c.Path, c.Life, true, "renew it; drainhold reads the new file by itself") && c.Nomad {
 			lapsed = true
 		}
 	}
@@ -27,32 +27,32 @@ func (e *examination) expiry() (lapsed bool) {
 
 // expires spares what is in a file until the last fifth of its life, since
 // short-lived credentials are rotated there before that.
-func (e *examination) expires(code Code, what string, life Life, inFile bool, cure string) (expired bool) {
+func (e *examination) expires(code api.Code, what string, life Life, inFile bool, cure string) (expired bool) {
 	left, when := life.To.Sub(e.Now), life.To.UTC().Format(time.RFC3339)
 	switch {
 	case life.To.IsZero(), left > notice, inFile && left > life.To.Sub(life.From)/5:
 	case left <= 0:
-		e.find(code, Critical, what+" expired at "+when, cure)
+		e.find(code, api.Critical, what+" expired at "+when, cure)
 		return true
-	case left <= e.Config.Shutdown.Timeout:
-		e.find(code, Critical, what+" expires at "+when+", before a shutdown that began now might end", cure)
+	case left <= e.Settings.Timeout:
+		e.find(code, api.Critical, what+" expires at "+when+", before a shutdown that began now might end", cure)
 	default:
-		e.find(code, Warning, what+" expires at "+when, cure)
+		e.find(code, api.Warning, what+" expires at "+when, cure)
 	}
 	return false
 }
 
-// ReadCertificates reads the certificates that the settings name. A file that
+// readCertificates reads the certificates that the settings name. A file that
 // cannot be used is left for the connection to report.
-func ReadCertificates(c config.Config) []Certificate {
+func readCertificates(s port.Settings) []Certificate {
 	var certificates []Certificate
 	seen := map[string]bool{"": true}
 	for _, file := range []struct {
 		path          string
 		nomad, bundle bool
 	}{
-		{c.Nomad.CertFile, true, false}, {c.Nomad.CAFile, true, true},
-		{c.Consul.CertFile, false, false}, {c.Consul.CAFile, false, true},
+		{s.NomadCert, true, false}, {s.NomadCA, true, true},
+		{s.ConsulCert, false, false}, {s.ConsulCA, false, true},
 	} {
 		if !seen[file.path] {
 			seen[file.path] = true

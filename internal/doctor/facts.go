@@ -3,30 +3,33 @@ package doctor
 import (
 	"time"
 
-	"github.com/drainhold/drainhold/allocwatch"
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/config"
-	"github.com/drainhold/drainhold/systemd"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 // Facts are all that Examine judges.
 type Facts struct {
-	Now    time.Time
-	Config config.Config
-	// Service is set if `drainhold agent` gathered them.
-	Service bool
-	// Problems are the agent's own faults, by the name of the part.
-	Problems map[string]error
-	// NomadErr is why Nomad cannot be asked, and LockErr why no delay lock is held.
-	NomadErr, LockErr error
+	Now      time.Time
+	Settings port.Settings
+	Faults
 
 	// Host is nil until the local client has answered.
-	Host *allocwatch.Host
+	Host *port.Host
 	Node
 	Token        Token
 	Certificates []Certificate
 	Witnesses    Witnesses
 	System       System
+}
+
+// Faults are what the agent knows at every moment, without asking anyone.
+type Faults struct {
+	// Service is set if the agent is `drainhold agent`.
+	Service bool
+	// Problems are the agent's own faults, by the name of the part.
+	Problems map[string]error
+	// NomadErr is why Nomad cannot be asked, and LockErr why no delay lock is held.
+	NomadErr, LockErr error
 }
 
 // Node is what is on the node now.
@@ -36,17 +39,10 @@ type Node struct {
 	Shortfall *drain.Shortfall
 }
 
-// Grants is what a token's policies allow. allocwatch.Access is one.
-type Grants interface {
-	Allows(capability, namespace string) bool
-	AllowsVariable(namespace, variable string) bool
-	Unreadable() (rule string, found bool)
-}
-
 // Token is Nomad's token, as last read.
 type Token struct {
 	// Grants is nil if the policies could not be read, and Err says why.
-	Grants Grants
+	Grants port.Grants
 	Err    error
 	Life   Life
 }
@@ -71,7 +67,7 @@ type Witnesses struct {
 	// TwoDockers is set if the settings name another daemon than Nomad's do.
 	TwoDockers bool
 	Consul     error
-	Plugins    map[string]error
+	Plugins    []port.PluginState
 }
 
 // System is systemd's side of the host.
@@ -79,7 +75,7 @@ type System struct {
 	// Err is why systemd cannot be asked.
 	Err error
 	// Units holds drainhold's, those below, and the one that nomad.unit names.
-	Units map[string]systemd.Placement
+	Units map[string]port.Placement
 	// The units in which the daemons really run. Each is empty if not known.
 	Nomad, Docker, Consul string
 	// Slices are those that hold, or will hold, Nomad's containers.

@@ -11,12 +11,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/textfile"
-	"github.com/drainhold/drainhold/systemd"
 )
 
-// InUse says which daemons matter on this node.
-type InUse struct {
+// inUse says which daemons matter on this node.
+type inUse struct {
 	// NomadUnit is the unit that the settings name.
 	NomadUnit      string
 	Docker, Consul bool
@@ -24,26 +24,26 @@ type InUse struct {
 	Containers []string
 }
 
-// ReadSystem finds the units in which the daemons really run, and reads them
+// readSystem finds the units in which the daemons really run, and reads them
 // and drainhold's own.
-func ReadSystem(ctx context.Context, use InUse) (s System) {
+func readSystem(ctx context.Context, systemd port.Units, use inUse) (s System) {
 	s.DelayCap, _ = systemd.DelayCap(ctx)
 	found := findDaemons()
-	s.Nomad, _ = unitOf(ctx, nomadClients(found["nomad"]))
+	s.Nomad, _ = unitOf(ctx, systemd, nomadClients(found["nomad"]))
 	if use.Consul {
-		s.Consul, _ = unitOf(ctx, found["consul"])
+		s.Consul, _ = unitOf(ctx, systemd, found["consul"])
 	}
 	if use.Docker {
 		var dockerd daemon
-		s.Docker, dockerd = unitOf(ctx, found["dockerd"])
+		s.Docker, dockerd = unitOf(ctx, systemd, found["dockerd"])
 		s.Slices = containerSlices(dockerd, use.Containers)
 	}
 	s.Units, s.Err = systemd.Placements(ctx, slices.Concat(OwnUnits(), s.Slices, []string{use.NomadUnit})...)
 	return s
 }
 
-// Unchanged reports cheaply whether drainhold's units are in the same states.
-func (s System) Unchanged(ctx context.Context) bool {
+// unchanged reports cheaply whether drainhold's units are in the same states.
+func (s System) unchanged(ctx context.Context, systemd port.Units) bool {
 	states, err := systemd.States(ctx, OwnUnits()...)
 	if err != nil || s.Err != nil {
 		return err != nil && s.Err != nil
@@ -97,7 +97,7 @@ func nomadClients(agents []daemon) []daemon {
 }
 
 // unitOf prefers a service to a scope: tasks may run the same programs.
-func unitOf(ctx context.Context, candidates []daemon) (unit string, chosen daemon) {
+func unitOf(ctx context.Context, systemd port.Units, candidates []daemon) (unit string, chosen daemon) {
 	for _, d := range candidates {
 		name, err := systemd.UnitOf(ctx, d.pid)
 		if err == nil && strings.HasSuffix(name, ".service") && !strings.HasPrefix(name, "user@") {

@@ -8,48 +8,29 @@ import (
 	"strings"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/fleet"
-)
-
-// Capability is one right that drainhold uses.
-type Capability struct {
-	Name string `json:"name"`
-	// Namespace is empty for a right that has none.
-	Namespace string `json:"namespace,omitempty"`
-	State     Proof  `json:"state"`
-	Optional  bool   `json:"optional,omitempty"`
-}
-
-// Proof is what is known of a capability.
-type Proof string
-
-// The proofs. Nothing is ever written to get one.
-const (
-	Granted     Proof = "granted"
-	Missing     Proof = "missing"
-	NotVerified Proof = "not_verified"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 // need is a capability, and what it means to lack it.
 type need struct {
 	name     string
-	severity Severity
+	severity api.Severity
 	loss     string
 }
 
 var (
 	hostNeeds = []need{
-		{name: "agent:read", severity: Critical, loss: "the local node cannot be found"},
-		{name: "node:read", severity: Critical, loss: "the node cannot be watched"},
-		{name: "node:write", severity: Critical, loss: "the node cannot be drained"},
+		{name: "agent:read", severity: api.Critical, loss: "the local node cannot be found"},
+		{name: "node:read", severity: api.Critical, loss: "the node cannot be watched"},
+		{name: "node:write", severity: api.Critical, loss: "the node cannot be drained"},
 	}
 	namespaceNeeds = []need{
-		{name: "read-job", severity: Critical, loss: "allocations there cannot be confirmed"},
-		{name: "alloc-lifecycle", severity: Warning, loss: "system jobs cannot be stopped in order, nor batch work be run again elsewhere"},
-		{name: "submit-job", severity: Info, loss: "a stalled job cannot be evaluated again, and a leftover service may stay in Nomad's registry"},
+		{name: "read-job", severity: api.Critical, loss: "allocations there cannot be confirmed"},
+		{name: "alloc-lifecycle", severity: api.Warning, loss: "system jobs cannot be stopped in order, nor batch work be run again elsewhere"},
+		{name: "submit-job", severity: api.Info, loss: "a stalled job cannot be evaluated again, and a leftover service may stay in Nomad's registry"},
 	}
-	volumeNeed = need{name: "csi-mount-volume", severity: Warning, loss: "a stranded claim cannot be released"}
-	pluginNeed = need{name: "plugin:read", severity: Warning, loss: "a stranded claim cannot be released"}
+	volumeNeed = need{name: "csi-mount-volume", severity: api.Warning, loss: "a stranded claim cannot be released"}
+	pluginNeed = need{name: "plugin:read", severity: api.Warning, loss: "a stranded claim cannot be released"}
 )
 
 const seePolicy = "the whole policy is in /usr/share/drainhold/acl/"
@@ -82,15 +63,15 @@ func (e *examination) token() {
 
 // fleetSlots is optional: a shutdown takes no slot.
 func (e *examination) fleetSlots() {
-	settings, proof := e.Config.Fleet, NotVerified
-	if grants := e.Token.Grants; grants != nil && grants.AllowsVariable(settings.Namespace, fleet.Prefix+cmp.Or(settings.Group, e.Host.Pool, "default")) {
-		proof = Granted
+	settings, proof := e.Settings, api.NotVerified
+	if grants := e.Token.Grants; grants != nil && grants.AllowsVariable(settings.FleetNamespace, api.FleetPrefix+cmp.Or(settings.FleetGroup, e.Host.Pool, "default")) {
+		proof = api.Granted
 	} else if grants != nil {
-		proof = Missing
-		e.find(CapabilityOptional, Info, fmt.Sprintf("the token may not read and write the variables under %s in namespace %q, so `drainhold reboot` cannot take a fleet slot",
-			fleet.Prefix, settings.Namespace), "none is needed; if wanted, add a variables block for that path; "+seePolicy)
+		proof = api.Missing
+		e.find(api.CapabilityOptional, api.Info, fmt.Sprintf("the token may not read and write the variables under %s in namespace %q, so `drainhold reboot` cannot take a fleet slot",
+			api.FleetPrefix, settings.FleetNamespace), "none is needed; if wanted, add a variables block for that path; "+seePolicy)
 	}
-	e.capabilities = append(e.capabilities, Capability{"variables", settings.Namespace, proof, true})
+	e.capabilities = append(e.capabilities, api.Capability{Name: "variables", Namespace: settings.FleetNamespace, State: proof, Optional: true})
 }
 
 func (e *examination) namespaces(matches func(drain.Alloc) bool) []string {
@@ -108,17 +89,17 @@ func (e *examination) require(n need, namespaces ...string) {
 	var lacking []string
 	for _, namespace := range namespaces {
 		proof := e.prove(n.name, namespace)
-		e.capabilities = append(e.capabilities, Capability{n.name, namespace, proof, n.severity == Info})
-		if proof == Missing {
+		e.capabilities = append(e.capabilities, api.Capability{Name: n.name, Namespace: namespace, State: proof, Optional: n.severity == api.Info})
+		if proof == api.Missing {
 			lacking = append(lacking, strconv.Quote(namespace))
 		}
 	}
 	if len(lacking) == 0 {
 		return
 	}
-	code, what := CapabilityMissing, n.name
-	if n.severity == Info {
-		code = CapabilityOptional
+	code, what := api.CapabilityMissing, n.name
+	if n.severity == api.Info {
+		code = api.CapabilityOptional
 	}
 	cure := "add " + n.name + " to the capabilities of the token's rule for that namespace"
 	if kind, level, global := strings.Cut(n.name, ":"); global {
@@ -126,33 +107,33 @@ func (e *examination) require(n need, namespaces ...string) {
 	} else {
 		what += " in namespace " + some(lacking)
 	}
-	if n.severity == Info {
+	if n.severity == api.Info {
 		cure = "none is needed; if wanted, " + cure
 	}
 	e.find(code, n.severity, "the token lacks "+what+", so "+n.loss, cure+"; "+seePolicy)
 }
 
-func (e *examination) prove(capability, namespace string) Proof {
+func (e *examination) prove(capability, namespace string) api.Proof {
 	switch {
 	case e.Token.Grants != nil && e.Token.Grants.Allows(capability, namespace):
-		return Granted
+		return api.Granted
 	case e.Token.Grants != nil:
-		return Missing
+		return api.Missing
 	case capability == "agent:read", capability == "node:read", capability == "read-job":
 		// Nomad has answered the reads that need these.
-		return Granted
+		return api.Granted
 	}
-	return NotVerified
+	return api.NotVerified
 }
 
 func (e *examination) lacks(capability string) bool {
-	return slices.ContainsFunc(e.capabilities, func(c Capability) bool { return c.Name == capability && c.State == Missing })
+	return slices.ContainsFunc(e.capabilities, func(c api.Capability) bool { return c.Name == capability && c.State == api.Missing })
 }
 
 func (e *examination) unverified() {
 	var names []string
 	for _, c := range e.capabilities {
-		if c.State == NotVerified && !c.Optional {
+		if c.State == api.NotVerified && !c.Optional {
 			names = append(names, c.Name)
 		}
 	}
@@ -160,15 +141,15 @@ func (e *examination) unverified() {
 	if e.Token.Err != nil {
 		why = e.Token.Err.Error()
 	}
-	e.find(TokenNotVerified, Warning, "it is not verified that the token has "+strings.Join(slices.Compact(names), ", ")+
+	e.find(api.TokenNotVerified, api.Warning, "it is not verified that the token has "+strings.Join(slices.Compact(names), ", ")+
 		", and read-job in every namespace: "+why, "use an ACL token of its own, which may always read its policies; "+seePolicy)
 }
 
 // hidden reports namespaces whose allocations Nomad silently leaves out of the list.
 func (e *examination) hidden(rule string) {
-	severity, message := Warning, fmt.Sprintf("the token lacks read-job in namespace %q, so an allocation there could not be confirmed", rule)
+	severity, message := api.Warning, fmt.Sprintf("the token lacks read-job in namespace %q, so an allocation there could not be confirmed", rule)
 	if slices.ContainsFunc(e.Allocs, drain.Alloc.Stranger) {
-		severity, message = Critical, message+"; this host has one that the token cannot see"
+		severity, message = api.Critical, message+"; this host has one that the token cannot see"
 	}
-	e.find(NamespacesHidden, severity, message, fmt.Sprintf("grant read-job and alloc-lifecycle in namespace %q; %s", rule, seePolicy))
+	e.find(api.NamespacesHidden, severity, message, fmt.Sprintf("grant read-job and alloc-lifecycle in namespace %q; %s", rule, seePolicy))
 }

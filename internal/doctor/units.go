@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 // drainhold's units.
@@ -19,18 +21,18 @@ func OwnUnits() []string { return []string{AgentUnit, HoldUnit, SweepUnit, BootU
 
 func (e *examination) units() {
 	// Under the delay lock alone, an ordinary shutdown is still held.
-	unheld := Critical
+	unheld := api.Critical
 	if e.locked() {
-		unheld = Warning
+		unheld = api.Warning
 	}
 	s := e.System
 	switch {
 	case s.Err != nil:
-		e.find(SystemdUnreachable, unheld, "drainhold's units cannot be checked: "+s.Err.Error(),
+		e.find(api.SystemdUnreachable, unheld, "drainhold's units cannot be checked: "+s.Err.Error(),
 			"run drainhold on a host with systemd; without it, run `drainhold drain` before each shutdown")
 		return
 	case !s.Units[HoldUnit].Loaded:
-		e.find(UnitsMissing, unheld, HoldUnit+" is not installed or is masked, so a shutdown that bypasses the delay lock is not held",
+		e.find(api.UnitsMissing, unheld, HoldUnit+" is not installed or is masked, so a shutdown that bypasses the delay lock is not held",
 			"install drainhold's package, or run `systemctl unmask "+HoldUnit+"`")
 	default:
 		e.unitStates()
@@ -42,21 +44,21 @@ func (e *examination) units() {
 
 // locked reports whether the delay lock can hold a whole drain.
 func (e *examination) locked() bool {
-	return e.Service && e.LockErr == nil && e.System.DelayCap >= e.Config.Shutdown.Timeout
+	return e.Service && e.LockErr == nil && e.System.DelayCap >= e.Settings.Timeout
 }
 
 func (e *examination) unitStates() {
 	units := e.System.Units
 	if !e.Service {
-		e.find(AgentNotRunning, Critical, "the agent is not running, so no delay lock is held and the node does not return to service after boot",
+		e.find(api.AgentNotRunning, api.Critical, "the agent is not running, so no delay lock is held and the node does not return to service after boot",
 			"run `systemctl enable --now "+AgentUnit+"`; if it fails, "+seeLog)
 	}
 	switch hold, sweep := units[HoldUnit], units[SweepUnit]; {
 	case hold.State != "active":
-		e.find(UnitInactive, Critical, HoldUnit+" is "+hold.State+", so a shutdown that bypasses or outlasts the delay lock is not held",
+		e.find(api.UnitInactive, api.Critical, HoldUnit+" is "+hold.State+", so a shutdown that bypasses or outlasts the delay lock is not held",
 			"run `systemctl enable --now "+HoldUnit+"`")
 	case sweep.State != "active":
-		e.find(UnitInactive, Warning, SweepUnit+" is "+sweep.State+", so nothing stops the tasks in order if Nomad's servers cannot be reached",
+		e.find(api.UnitInactive, api.Warning, SweepUnit+" is "+sweep.State+", so nothing stops the tasks in order if Nomad's servers cannot be reached",
 			"run `systemctl start "+SweepUnit+"`")
 	}
 
@@ -69,36 +71,36 @@ func (e *examination) unitStates() {
 		}
 	}
 	if len(disabled) > 0 {
-		e.find(UnitDisabled, Warning, strings.Join(disabled, " and ")+" will not start at the next boot", "run `systemctl enable "+strings.Join(disabled, " ")+"`")
+		e.find(api.UnitDisabled, api.Warning, strings.Join(disabled, " and ")+" will not start at the next boot", "run `systemctl enable "+strings.Join(disabled, " ")+"`")
 	}
 }
 
 func (e *examination) order() {
 	s := e.System
-	switch named := s.Units[e.Config.Nomad.Unit].Name; {
+	switch named := s.Units[e.Settings.NomadUnit].Name; {
 	case s.Nomad == "":
 	case !strings.HasSuffix(s.Nomad, ".service"):
-		e.find(NomadNotAService, Warning, "Nomad's client runs in "+s.Nomad+" and not as a service, so a shutdown may stop it before the drain has ended",
+		e.find(api.NomadNotAService, api.Warning, "Nomad's client runs in "+s.Nomad+" and not as a service, so a shutdown may stop it before the drain has ended",
 			"run Nomad as a systemd service")
 	case s.Nomad != named:
 		cure := fmt.Sprintf("set nomad { unit = %q }", s.Nomad)
 		if steps := e.misordered(s.Nomad, true); len(steps) > 0 {
 			cure += ", and " + dropIns(steps)
 		}
-		e.find(NomadUnitDiffers, Critical, "Nomad's client runs in "+s.Nomad+", but drainhold takes it to be "+e.Config.Nomad.Unit, cure)
+		e.find(api.NomadUnitDiffers, api.Critical, "Nomad's client runs in "+s.Nomad+", but drainhold takes it to be "+e.Settings.NomadUnit, cure)
 	default:
-		e.orderAgainst(s.Nomad, Critical, true)
+		e.orderAgainst(s.Nomad, api.Critical, true)
 	}
-	e.orderAgainst(s.Docker, Critical, false)
-	e.orderAgainst(s.Consul, Warning, false)
+	e.orderAgainst(s.Docker, api.Critical, false)
+	e.orderAgainst(s.Consul, api.Warning, false)
 }
 
-func (e *examination) orderAgainst(unit string, severity Severity, isNomad bool) {
+func (e *examination) orderAgainst(unit string, severity api.Severity, isNomad bool) {
 	if !strings.HasSuffix(unit, ".service") {
 		return
 	}
 	if steps := e.misordered(unit, isNomad); len(steps) > 0 {
-		e.find(UnitOrder, severity, "drainhold's units are not ordered against "+unit+", so a shutdown may stop it during the drain or the sweep", dropIns(steps))
+		e.find(api.UnitOrder, severity, "drainhold's units are not ordered against "+unit+", so a shutdown may stop it during the drain or the sweep", dropIns(steps))
 	}
 }
 
@@ -123,26 +125,26 @@ func dropIns(steps []string) string {
 }
 
 func (e *examination) lock() {
-	timeout, limit := e.Config.Shutdown.Timeout, e.System.DelayCap
+	timeout, limit := e.Settings.Timeout, e.System.DelayCap
 	switch {
 	case e.Service && e.LockErr != nil:
-		e.find(LockNotHeld, Warning, "no delay lock is held, so the drain would begin only once other services are stopping: "+e.LockErr.Error(),
+		e.find(api.LockNotHeld, api.Warning, "no delay lock is held, so the drain would begin only once other services are stopping: "+e.LockErr.Error(),
 			"check that dbus.service and systemd-logind.service run; the agent takes the lock by itself")
 	case limit > 0 && limit < timeout:
-		e.find(DelayCapShort, Warning, fmt.Sprintf("logind ends the delay lock after %s, and the drain may need %s; the rest of it would run while other services are stopping", brief(limit), brief(timeout)),
+		e.find(api.DelayCapShort, api.Warning, fmt.Sprintf("logind ends the delay lock after %s, and the drain may need %s; the rest of it would run while other services are stopping", brief(limit), brief(timeout)),
 			fmt.Sprintf("set InhibitDelayMaxSec=%.0f or more under [Login] in the file that `systemd-analyze cat-config systemd/logind.conf` shows last, "+
 				"then run `systemctl kill -s HUP systemd-logind`", timeout.Seconds()))
 	}
 }
 
 func (e *examination) slices() {
-	severity := Critical
+	severity := api.Critical
 	if e.locked() {
-		severity = Warning
+		severity = api.Warning
 	}
 	for _, name := range e.System.Slices {
 		if e.System.Units[name].StopsAtShutdown {
-			e.find(SliceStopsEarly, severity, "Docker puts containers in "+name+", which systemd stops, with all of them, as soon as a shutdown is past the delay lock",
+			e.find(api.SliceStopsEarly, severity, "Docker puts containers in "+name+", which systemd stops, with all of them, as soon as a shutdown is past the delay lock",
 				"put DefaultDependencies=no under [Unit] in /etc/systemd/system/"+name+".d/drainhold.conf, then run `systemctl daemon-reload`")
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -93,54 +91,6 @@ func TestFindNeverGuessesBetweenNodes(t *testing.T) {
 		found, err := Find(slots, node)
 		if (err != nil && !strings.Contains(err.Error(), want)) || (err == nil && found[0].NodeID != want) {
 			t.Errorf("%q gave %v, %v; want %s", node, found, err, want)
-		}
-	}
-}
-
-func TestAWindowOpensByItsOwnZone(t *testing.T) {
-	weekend := Window{Days: []time.Weekday{time.Saturday}, Start: "22:00", End: "03:00", Zone: "Europe/Berlin"}
-	skipped := Window{Start: "02:00", End: "03:00", Zone: "Europe/Berlin"}
-	for _, c := range []struct {
-		window    Window
-		now, want string
-	}{
-		{Window{}, "2026-03-25T12:00:00Z", "2026-03-25T12:00:00Z"},
-		{weekend, "2026-03-18T12:00:00Z", "2026-03-21T21:00:00Z"},
-		{weekend, "2026-03-21T21:00:00Z", "2026-03-21T21:00:00Z"},
-		{weekend, "2026-03-22T01:59:00Z", "2026-03-22T01:59:00Z"},
-		{weekend, "2026-03-22T02:00:00Z", "2026-03-28T21:00:00Z"},
-		// Summer time starts on the 29th, and 02:00 to 03:00 does not happen.
-		{weekend, "2026-03-29T01:00:00Z", "2026-04-04T20:00:00Z"},
-		{skipped, "2026-03-28T23:00:00Z", "2026-03-30T00:00:00Z"},
-	} {
-		now, _ := time.Parse(time.RFC3339, c.now)
-		if got := c.window.Opens(now).UTC().Format(time.RFC3339); got != c.want {
-			t.Errorf("%+v at %s opens at %s, want %s", c.window, c.now, got, c.want)
-		}
-	}
-}
-
-func TestOnlyTheDistributionsOwnWordMeansThatARebootIsRequired(t *testing.T) {
-	dir := t.TempDir()
-	t.Setenv("PATH", dir)
-	flagFile, original := filepath.Join(dir, "reboot-required"), requiredFiles
-	requiredFiles = []string{flagFile}
-	t.Cleanup(func() { requiredFiles = original })
-	for _, c := range []struct {
-		file, content string
-		want, fails   bool
-	}{
-		{"unrelated", "", false, false},
-		{"dnf", "#!/bin/sh\necho 'No such command: needs-restarting'; exit 1", false, true},
-		{"dnf", "#!/bin/sh\necho 'Reboot is required to fully utilize these updates.'; exit 1", true, false},
-		{"needs-restarting", "#!/bin/sh\necho 'Reboot should not be necessary.'", false, false},
-		{"reboot-required", "", true, false},
-	} {
-		if err := os.WriteFile(filepath.Join(dir, c.file), []byte(c.content), 0o700); err != nil {
-			t.Fatal(err)
-		}
-		if got, err := RebootRequired(context.Background()); got != c.want || (err != nil) != c.fails {
-			t.Errorf("with %s holding %q: got %v, %v", c.file, c.content, got, err)
 		}
 	}
 }

@@ -18,13 +18,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/port"
 )
 
 const (
 	// Prefix is where the variables are.
-	Prefix = "drainhold/fleet/"
+	Prefix = api.FleetPrefix
 
 	// slotPrefix and a node's ID make its item's key. Other items are kept as they are.
 	slotPrefix = "node_"
@@ -39,16 +40,7 @@ const (
 type Store = port.Store
 
 // Slot is one node's turn.
-type Slot struct {
-	Group    string `json:"group"`
-	NodeID   string `json:"node_id"`
-	NodeName string `json:"node_name"`
-	// Purpose is "reboot" or "drain".
-	Purpose string    `json:"purpose"`
-	Since   time.Time `json:"since"`
-	// Limit is its holder's max_concurrent. The lowest one in a group counts.
-	Limit int `json:"max_concurrent"`
-}
+type Slot = api.Slot
 
 // Group is a group's slots at one moment.
 type Group struct {

@@ -7,8 +7,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/doctor"
-	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 // How old each kind of state may be.
@@ -21,45 +20,8 @@ const (
 	findingsLimit = 90 * time.Second
 )
 
-// longestLine stays far below the 4 KB of output that Consul keeps.
-const longestLine = 500
-
-// Names lists the checks.
-func Names() []string { return []string{"live", "ready", "armed", "drained"} }
-
-// Level is a check's outcome.
-type Level string
-
-// The levels, named as in Consul.
-const (
-	Passing  Level = "passing"
-	Warning  Level = "warning"
-	Critical Level = "critical"
-)
-
-// ExitCode is 0, 1 or 2. A level that is not known counts as critical.
-func (l Level) ExitCode() int {
-	if i := slices.Index([]Level{Passing, Warning}, l); i >= 0 {
-		return i
-	}
-	return 2
-}
-
 // Result is the answer to a check.
-type Result struct {
-	Check   string `json:"check"`
-	Level   Level  `json:"level"`
-	Message string `json:"message"`
-}
-
-// String gives one short line that is safe to print.
-func (r Result) String() string {
-	line := []rune(text.Clean(fmt.Sprintf("%s %s: %s", r.Check, r.Level, r.Message)))
-	if len(line) > longestLine {
-		return string(line[:longestLine]) + "..."
-	}
-	return string(line)
-}
+type Result = api.CheckResult
 
 // State is what an agent knows without asking anyone. An instant is zero if
 // that has never happened.
@@ -77,7 +39,7 @@ type State struct {
 
 	// Examined is when the doctor's facts were last renewed.
 	Examined drain.Instant
-	Report   doctor.Report
+	Report   api.DoctorReport
 	// Allocs were on the node then.
 	Allocs []drain.Alloc
 	Locked bool
@@ -85,15 +47,15 @@ type State struct {
 
 // Check answers one of the checks, and reports false for any other name.
 func (s State) Check(name string) (Result, bool) {
-	judge, known := map[string]func() (Level, string){"live": s.live, "ready": s.ready, "armed": s.armed, "drained": s.drained}[name]
+	judge, known := map[string]func() (api.Level, string){"live": s.live, "ready": s.ready, "armed": s.armed, "drained": s.drained}[name]
 	if !known {
 		return Result{}, false
 	}
 	level, message := s.live()
-	if level == Passing {
+	if level == api.CheckPassing {
 		level, message = judge()
 	}
-	return Result{name, level, message}, true
+	return Result{Check: name, Level: level, Message: message}, true
 }
 
 // stale says why a moment is too long ago, if it is.
@@ -106,11 +68,11 @@ func (s State) stale(at drain.Instant, limit time.Duration, never, late string) 
 	return ""
 }
 
-func (s State) live() (Level, string) {
+func (s State) live() (api.Level, string) {
 	if why := s.stale(s.Stepped, loopLimit, "the agent is starting", "the agent's loop has not run"); why != "" {
-		return Critical, why
+		return api.CheckCritical, why
 	}
-	return Passing, "the agent's loop runs"
+	return api.CheckPassing, "the agent's loop runs"
 }
 
 // serverTrouble says why the servers' view cannot be trusted, if it cannot.
@@ -124,46 +86,46 @@ func (s State) serverTrouble() string {
 	return s.stale(s.Freshness.Heard, serversLimit, "Nomad's servers have not answered yet", "Nomad's servers have not answered")
 }
 
-func (s State) ready() (Level, string) {
+func (s State) ready() (api.Level, string) {
 	node := s.Snapshot.Node
 	switch trouble := s.serverTrouble(); {
 	case s.Snapshot.Drain != nil:
-		return Critical, "the node is draining"
+		return api.CheckCritical, "the node is draining"
 	case trouble != "":
-		return Critical, trouble
+		return api.CheckCritical, trouble
 	case node.Draining:
-		return Critical, "the node is draining"
+		return api.CheckCritical, "the node is draining"
 	case !node.Eligible:
-		return Critical, "the node is ineligible for new work"
+		return api.CheckCritical, "the node is ineligible for new work"
 	case !node.Ready:
-		return Critical, "Nomad's servers do not see the node as ready"
+		return api.CheckCritical, "Nomad's servers do not see the node as ready"
 	}
 	for _, driver := range node.UnhealthyDrivers {
 		// Nomad detects its other drivers also on hosts that cannot run them.
 		if driver == "docker" || slices.ContainsFunc(s.Allocs, func(a drain.Alloc) bool { return a.UsesDriver(driver) }) {
-			return Warning, "the node is in service, but its " + driver + " driver is unhealthy"
+			return api.CheckWarning, "the node is in service, but its " + driver + " driver is unhealthy"
 		}
 	}
-	return Passing, "the node is in service"
+	return api.CheckPassing, "the node is in service"
 }
 
-func (s State) armed() (Level, string) {
+func (s State) armed() (api.Level, string) {
 	if why := s.stale(s.Examined, findingsLimit, "the host has not been examined yet", "the host has not been examined"); why != "" {
-		return Critical, why
+		return api.CheckCritical, why
 	}
-	findings := slices.DeleteFunc(slices.Clone(s.Report.Findings), func(f doctor.Finding) bool { return !f.Disarms() })
+	findings := slices.DeleteFunc(slices.Clone(s.Report.Findings), func(f api.Finding) bool { return !f.Disarms() })
 	switch trouble := s.serverTrouble(); {
-	case len(findings) > 0 && findings[0].Severity == doctor.Critical:
-		return Critical, describe(findings)
+	case len(findings) > 0 && findings[0].Severity == api.Critical:
+		return api.CheckCritical, describe(findings)
 	case trouble != "":
-		return Critical, trouble
+		return api.CheckCritical, trouble
 	case len(findings) > 0:
-		return Warning, describe(findings)
+		return api.CheckWarning, describe(findings)
 	}
-	return Passing, "the next shutdown will be held and drained"
+	return api.CheckPassing, "the next shutdown will be held and drained"
 }
 
-func describe(findings []doctor.Finding) string {
+func describe(findings []api.Finding) string {
 	return fmt.Sprintf("%s: %s%s; run `drainhold doctor`", findings[0].Code, findings[0].Message, more(len(findings)-1))
 }
 
@@ -186,12 +148,12 @@ func (s State) Outstanding() []drain.Outstanding {
 }
 
 // drained never warns: people power a host off on its word.
-func (s State) drained() (Level, string) {
+func (s State) drained() (api.Level, string) {
 	switch left, trouble := s.Outstanding(), s.serverTrouble(); {
 	case s.Snapshot.Drain != nil:
-		return Critical, "a drain is under way"
+		return api.CheckCritical, "a drain is under way"
 	case trouble != "":
-		return Critical, trouble
+		return api.CheckCritical, trouble
 	case len(left) > 0:
 		what := left[0].What
 		if left[0].State == drain.Unknown {
@@ -200,9 +162,9 @@ func (s State) drained() (Level, string) {
 		if left[0].Alloc != nil {
 			what = left[0].Alloc.String() + ": " + what
 		}
-		return Critical, what + more(len(left)-1)
+		return api.CheckCritical, what + more(len(left)-1)
 	case slices.ContainsFunc(s.Snapshot.Rows, func(row drain.Row) bool { return row.Ignored }):
-		return Passing, "the node is clear, system jobs ignored"
+		return api.CheckPassing, "the node is clear, system jobs ignored"
 	}
-	return Passing, "the node is clear"
+	return api.CheckPassing, "the node is clear"
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/doctor"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 const now = drain.Instant(time.Hour)
@@ -26,8 +26,8 @@ func inService(s *State) {
 	s.Snapshot.Node.Eligible, s.Snapshot.Outstanding = true, []drain.Outstanding{{What: "the node is eligible"}}
 }
 
-func finding(code doctor.Code, severity doctor.Severity) func(*State) {
-	return func(s *State) { s.Report = doctor.NewReport(doctor.Finding{Code: code, Severity: severity}) }
+func finding(code api.Code, severity api.Severity) func(*State) {
+	return func(s *State) { s.Report = api.NewDoctorReport(api.Finding{Code: code, Severity: severity}) }
 }
 
 func TestEachCheckJudgesItsOwnQuestion(t *testing.T) {
@@ -59,14 +59,14 @@ func TestEachCheckJudgesItsOwnQuestion(t *testing.T) {
 		"just after a resume":    {func(s *State) { s.Changed = ago(1) }, [4]int{0, 2, 0, 2}},
 		"just made ineligible":   {func(s *State) { s.Freshness.OutOfService = ago(1) }, [4]int{0, 2, 0, 2}},
 		"the findings are old":   {func(s *State) { s.Examined = ago(91) }, [4]int{0, 2, 2, 0}},
-		"a critical finding":     {finding(doctor.UnitInactive, doctor.Critical), [4]int{0, 2, 2, 0}},
-		"a warning":              {finding(doctor.LockNotHeld, doctor.Warning), [4]int{0, 2, 1, 0}},
-		"a note":                 {finding(doctor.CapabilityOptional, doctor.Info), [4]int{0, 2, 0, 0}},
-		"a webhook fails":        {finding(doctor.WebhookFailing, doctor.Warning), [4]int{0, 2, 0, 0}},
+		"a critical finding":     {finding(api.UnitInactive, api.Critical), [4]int{0, 2, 2, 0}},
+		"a warning":              {finding(api.LockNotHeld, api.Warning), [4]int{0, 2, 1, 0}},
+		"a note":                 {finding(api.CapabilityOptional, api.Info), [4]int{0, 2, 0, 0}},
+		"a webhook fails":        {finding(api.WebhookFailing, api.Warning), [4]int{0, 2, 0, 0}},
 	} {
 		state := clearNode()
 		c.change(&state)
-		for i, check := range Names() {
+		for i, check := range api.CheckNames() {
 			if result, _ := state.Check(check); result.Level.ExitCode() != c.want[i] {
 				t.Errorf("%s: %s, want exit code %d", name, result, c.want[i])
 			}

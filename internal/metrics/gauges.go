@@ -8,9 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
-	"github.com/drainhold/drainhold/internal/doctor"
-	"github.com/drainhold/drainhold/internal/health"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/journal"
 )
 
@@ -21,12 +19,12 @@ type gauges struct{ *Metrics }
 func (gauges) Describe(chan<- *prometheus.Desc) {}
 
 func (g gauges) Collect(out chan<- prometheus.Metric) {
-	s, state := scrape(out), g.source.State()
-	s.gauge("build_info", "The agent's version.", 1, "version", g.source.Version)
+	s, state := scrape(out), g.state()
+	s.gauge("build_info", "The agent's version.", 1, "version", state.Version)
 	s.gauge("goroutines", "The agent's goroutines.", float64(runtime.NumGoroutine()))
-	s.turn(g.source.Turn())
+	s.turn(state.Turn)
 	s.readiness(state)
-	s.node(state, g.source.Witnesses())
+	s.node(state)
 	if last := g.last.Load(); last != nil {
 		s.lastDrain(*last)
 	}
@@ -50,14 +48,14 @@ func truth(holds bool) float64 {
 	return 0
 }
 
-func (s scrape) readiness(state health.State) {
-	for _, name := range health.Names() {
+func (s scrape) readiness(state State) {
+	for _, name := range api.CheckNames() {
 		result, _ := state.Check(name)
 		s.gauge("check_status", "A health check's exit code: 0 passing, 1 warning, 2 critical.", float64(result.Level.ExitCode()), "check", name)
 	}
-	findings := map[doctor.Finding]float64{}
+	findings := map[api.Finding]float64{}
 	for _, f := range state.Report.Findings {
-		findings[doctor.Finding{Code: f.Code, Severity: f.Severity}]++
+		findings[api.Finding{Code: f.Code, Severity: f.Severity}]++
 	}
 	for f, n := range findings {
 		s.gauge("doctor_findings", "The doctor's current findings.", n, "code", string(f.Code), "severity", string(f.Severity))
@@ -69,7 +67,7 @@ func (s scrape) readiness(state health.State) {
 	s.gauge("shutdown_timeout_seconds", "How long a shutdown may be held.", state.Report.Timeout)
 }
 
-func (s scrape) node(state health.State, witnesses []string) {
+func (s scrape) node(state State) {
 	snapshot := state.Snapshot
 	current, elapsed := drain.Stage("none"), 0.0
 	if snapshot.Drain != nil {
@@ -79,7 +77,7 @@ func (s scrape) node(state health.State, witnesses []string) {
 		s.gauge("stage", "1 for the stage of the drain under way, or for none.", truth(stage == current), "stage", string(stage))
 	}
 	s.gauge("drain_elapsed_seconds", "The age of the drain under way, or 0.", elapsed)
-	if heard := state.Freshness.Heard; heard != 0 {
+	if heard := state.Heard; heard != 0 {
 		s.gauge("servers_silence_seconds", "The time since Nomad's servers last answered.", state.Now.Sub(heard).Seconds())
 	}
 
@@ -92,11 +90,11 @@ func (s scrape) node(state health.State, witnesses []string) {
 	s.gauge("disagreements", "Allocations on which the servers and the host differ.", disagreements)
 
 	outstanding := map[drain.Outstanding]float64{}
-	for _, name := range append(witnesses, "nomad") {
+	for _, name := range append(state.Witnesses, "nomad") {
 		outstanding[drain.Outstanding{Source: name, State: drain.Left}] = 0
 		outstanding[drain.Outstanding{Source: name, State: drain.Unknown}] = 0
 	}
-	for _, item := range state.Outstanding() {
+	for _, item := range state.Outstanding {
 		outstanding[drain.Outstanding{Source: item.Source, State: item.State}]++
 	}
 	for item, n := range outstanding {
@@ -104,7 +102,7 @@ func (s scrape) node(state health.State, witnesses []string) {
 	}
 }
 
-func (s scrape) turn(turn *control.Turn) {
+func (s scrape) turn(turn *api.Turn) {
 	var waited, held float64
 	if turn != nil {
 		waited, held = turn.Waited, truth(turn.Held)*time.Since(turn.Since).Seconds()

@@ -3,7 +3,9 @@
 package metrics
 
 import (
+	"context"
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -11,8 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
-	"github.com/drainhold/drainhold/internal/health"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/journal"
 )
 
@@ -23,27 +24,47 @@ var outcomes = []drain.Outcome{
 	drain.OutcomeUnreachable, drain.OutcomeInterrupted, drain.OutcomeRefused,
 }
 
-// Source is the agent. Neither function may wait for its loop.
-type Source struct {
+// countBatch bounds the events that are in memory at once.
+const countBatch = 256
+
+// State is the agent's at one scrape.
+type State struct {
 	Version string
-	State   func() health.State
+	// Heard is when Nomad's servers last answered, or zero.
+	Now, Heard  drain.Instant
+	Snapshot    drain.Snapshot
+	Outstanding []drain.Outstanding
+	Report      api.DoctorReport
+	Locked      bool
+	Check       func(name string) (api.CheckResult, bool)
 	// Witnesses names those in use.
-	Witnesses func() []string
+	Witnesses []string
 	// Turn is the node's place in the fleet, or nil.
-	Turn func() *control.Turn
+	Turn *api.Turn
+}
+
+// Journal is where the events and the past drains are.
+type Journal interface {
+	Last() uint64
+	Events(after uint64, limit int) []drain.Event
+	Drains() []journal.Record
 }
 
 // Metrics is safe for concurrent use.
 type Metrics struct {
-	source   Source
+	journal  Journal
+	state    func() State
 	registry *prometheus.Registry
 	counters map[drain.Kind]*prometheus.CounterVec
-	last     atomic.Pointer[journal.Record]
+	// counted is the number of the last event that Follow has seen.
+	counted uint64
+	last    atomic.Pointer[journal.Record]
 }
 
-// New returns metrics whose counters start at zero.
-func New(source Source) *Metrics {
-	m := &Metrics{source: source, registry: prometheus.NewRegistry()}
+// New returns metrics that count from the journal's present end. state must not wait.
+func New(j Journal, state func() State) *Metrics {
+	m := &Metrics{journal: j, state: state, registry: prometheus.NewRegistry(), counted: j.Last()}
+	m.findLastDrain()
 	counter := func(name, label, help string) *prometheus.CounterVec {
 		c := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, []string{label})
 		m.registry.MustRegister(c)
@@ -64,8 +85,28 @@ func New(source Source) *Metrics {
 	return m
 }
 
-// Count takes each new event once.
-func (m *Metrics) Count(event drain.Event) {
+// Follow counts events until the context ends. wrote gives a channel that is
+// closed after the journal's next write.
+func (m *Metrics) Follow(ctx context.Context, wrote func() <-chan struct{}) {
+	for ctx.Err() == nil {
+		more := wrote()
+		events := m.journal.Events(m.counted, countBatch)
+		for _, event := range events {
+			m.count(event)
+		}
+		if len(events) < countBatch {
+			select {
+			case <-more:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (m *Metrics) count(event drain.Event) {
+	if m.counted = event.Seq; event.Kind == drain.KindVerdict {
+		m.findLastDrain()
+	}
 	label := event.Code
 	if event.Kind == drain.KindCleanup {
 		label = event.Source
@@ -75,10 +116,9 @@ func (m *Metrics) Count(event drain.Event) {
 	}
 }
 
-// SetDrains takes the journal's drains, oldest first.
-func (m *Metrics) SetDrains(drains []journal.Record) {
-	for i := len(drains) - 1; i >= 0; i-- {
-		if record := drains[i]; record.State.Verdict != nil {
+func (m *Metrics) findLastDrain() {
+	for _, record := range slices.Backward(m.journal.Drains()) {
+		if record.State.Verdict != nil {
 			m.last.Store(&record)
 			return
 		}

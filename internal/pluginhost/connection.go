@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/pluginhost/wire"
 	witnessv1 "github.com/drainhold/drainhold/proto/drainhold/witness/v1"
 )
@@ -141,7 +142,7 @@ func (c *connection) explain(ctx context.Context, err error) error {
 	}
 	switch {
 	case code == codes.DeadlineExceeded:
-		return fmt.Errorf("the plugin gave no answer in time; check it and its source: %w", context.DeadlineExceeded)
+		return api.Problem{Cause: "the plugin gave no answer in time", Cure: "check it and its source: context deadline exceeded", Err: context.DeadlineExceeded}
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case (code == codes.Unavailable || code == codes.Canceled) && c.process.exitsWithin(ctx, exitWait):

@@ -47,7 +47,7 @@ var mayImport = map[room][]room{
 	life:      {rules},
 	documents: {rules},
 	port:      {rules, life, documents, port},
-	tool:      {rules},
+	tool:      {rules, documents},
 	wire:      {rules, port, wire},
 	adapter:   with(core, wire),
 	journal:   core,
@@ -76,10 +76,12 @@ var packages = map[string]row{
 	"drain":   {room: rules},
 	"witness": {room: port},
 
+	"internal/api":  {room: documents},
 	"internal/life": {room: life},
 	"internal/port": {room: port},
 
 	"internal/bootclock": {room: tool},
+	"internal/distro":    {room: tool},
 	"internal/text":      {room: tool},
 	"internal/textfile":  {room: tool},
 
@@ -96,19 +98,19 @@ var packages = map[string]row{
 	"internal/procs":      {room: adapter},
 
 	"internal/journal": {room: journal},
-	"internal/doctor":  {room: service, except: []string{"allocwatch", "systemd", "internal/consul", "internal/config", "internal/fleet"}},
+	"internal/doctor":  {room: service},
 	"internal/hold":    {room: service},
 	"internal/fleet":   {room: service},
-	"internal/health":  {room: service, except: []string{"internal/doctor"}},
-	"internal/metrics": {room: service, except: []string{"internal/control", "internal/doctor", "internal/health"}},
+	"internal/health":  {room: service},
+	"internal/metrics": {room: service},
 	"internal/sweep":   {room: service, except: []string{"dockerstop"}},
-	"internal/control": {room: front, except: []string{"internal/doctor", "internal/fleet", "internal/health"}},
-	"internal/view":    {room: front, except: []string{"internal/control"}},
-	"internal/config":  {room: settings, except: []string{"internal/fleet"}},
+	"internal/control": {room: front},
+	"internal/view":    {room: front},
+	"internal/config":  {room: settings},
 
 	"agent":           {room: loop, except: []string{"allocwatch", "dockerstop", "systemd", "internal/consul", "internal/wiring"}},
 	"internal/wiring": {room: wiring},
-	"cmd/drainhold":   {room: command, except: []string{"systemd", "internal/doctor", "internal/fleet", "internal/health", "internal/journal"}},
+	"cmd/drainhold":   {room: command, except: []string{"systemd", "internal/journal"}},
 
 	"witness/plugin":            {room: sdk},
 	"witness/plugin/plugintest": {room: sdk, also: []string{"internal/pluginhost"}},

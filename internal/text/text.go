@@ -6,33 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
-	"strings"
-	"unicode"
+
+	"github.com/drainhold/drainhold/internal/api"
 )
 
-// acts reports whether a character moves the cursor, starts an escape sequence
-// or reorders what is around it.
-func acts(r rune) bool {
-	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
-
-// Clean returns s as one line, with each such character spelled out as in Go.
-func Clean(s string) string {
-	s = strings.ToValidUTF8(s, "\ufffd")
-	if !strings.ContainsFunc(s, acts) {
-		return s
-	}
-	var clean strings.Builder
-	for _, r := range s {
-		if acts(r) {
-			clean.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			clean.WriteRune(r)
-		}
-	}
-	return clean.String()
-}
+// Clean returns s as one line that is safe to print.
+func Clean(s string) string { return api.Clean(s) }
 
 // WriteJSON writes a value as one line. It escapes also the control characters
 // that JSON lets through, so a decoder gets the original text back.
@@ -44,7 +23,7 @@ func WriteJSON[T any](w io.Writer, value T) error {
 		return err
 	}
 	for _, r := range raw.String() {
-		if r != '\n' && acts(r) {
+		if r != '\n' && api.ActsOnTerminal(r) {
 			fmt.Fprintf(&safe, `\u%04x`, r)
 		} else {
 			safe.WriteRune(r)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 const hostile = "a\x1b[2J\r\nb\u009b\u202e\x7f\u2028é日本"
@@ -20,7 +22,7 @@ func TestJSONIsOneHarmlessLineThatDecodesToTheOriginal(t *testing.T) {
 	if err := WriteJSON(&out, hostile); err != nil {
 		t.Fatal(err)
 	}
-	if strings.ContainsFunc(strings.TrimSuffix(out.String(), "\n"), acts) {
+	if strings.ContainsFunc(strings.TrimSuffix(out.String(), "\n"), api.ActsOnTerminal) {
 		t.Errorf("a control character is left in %q", &out)
 	}
 	var back string

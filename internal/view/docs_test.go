@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 // shapes maps each type that has a table in the docs to that table's heading.
 var shapes = map[reflect.Type]string{
-	reflect.TypeFor[control.Status]():    "Status",
-	reflect.TypeFor[control.Report]():    "Report",
+	reflect.TypeFor[api.Status]():        "Status",
+	reflect.TypeFor[api.Report]():        "Report",
 	reflect.TypeFor[drain.Preview]():     "Dry run",
 	reflect.TypeFor[drain.Node]():        "Node",
 	reflect.TypeFor[drain.Ref]():         "Allocation",

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/text"
 )
 
@@ -41,7 +41,7 @@ func outstandingLine(item drain.Outstanding) string {
 }
 
 // StatusLines gives a status as plain lines.
-func StatusLines(status control.Status) []string {
+func StatusLines(status api.Status) []string {
 	lines := []string{headline(status)}
 	for _, problem := range status.Problems {
 		lines = append(lines, "problem: "+problem)
@@ -56,7 +56,7 @@ func StatusLines(status control.Status) []string {
 	return lines
 }
 
-func headline(status control.Status) string {
+func headline(status api.Status) string {
 	if status.Node == nil {
 		return status.Summary
 	}
@@ -78,7 +78,7 @@ func rowState(row drain.Row) string {
 }
 
 // asides are the node's fleet slot and its last drain, as far as it has them.
-func asides(status control.Status) []string {
+func asides(status api.Status) []string {
 	var lines []string
 	if turn := status.Fleet; turn != nil && turn.Held {
 		lines = append(lines, fmt.Sprintf("fleet slot: held in group %s since %s (waited %s)", turn.Group, moment(turn.Since), wholeSpan(turn.Waited)))
@@ -112,7 +112,7 @@ type Changes struct {
 }
 
 // Show prints a status unless only its clocks have moved.
-func (c *Changes) Show(status control.Status) error {
+func (c *Changes) Show(status api.Status) error {
 	if c.JSON {
 		state := withoutClocks(status)
 		if state == c.state {
@@ -141,7 +141,7 @@ func (c *Changes) Show(status control.Status) error {
 	return WriteLines(c.Out, news)
 }
 
-func withoutClocks(status control.Status) string {
+func withoutClocks(status api.Status) string {
 	status.Age, status.Rows = 0, slices.Clone(status.Rows)
 	for i := range status.Rows {
 		status.Rows[i].TimeLeft = nil

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 
 // Report gives past drains as text: in full those with a timeline, and the
 // others a line each.
-func Report(report control.Report) string {
+func Report(report api.Report) string {
 	var p page
 	if len(report.Drains) == 0 {
 		p.add("no drain is on record")
@@ -47,7 +47,7 @@ func Report(report control.Report) string {
 	return p.String()
 }
 
-func cause(d control.ReportedDrain) string {
+func cause(d api.ReportedDrain) string {
 	switch {
 	case d.Shutdown:
 		return "shutdown"
@@ -57,7 +57,7 @@ func cause(d control.ReportedDrain) string {
 	return "request"
 }
 
-func (p *page) fullDrain(d control.ReportedDrain) {
+func (p *page) fullDrain(d api.ReportedDrain) {
 	t := d.Timeline
 	p.heading(fmt.Sprintf("drain %s (%s), started %s", d.ID, cause(d), moment(d.StartedAt)))
 	if d.Message != "" {
@@ -70,9 +70,9 @@ func (p *page) fullDrain(d control.ReportedDrain) {
 	}
 	p.bars(t)
 	if w := t.Longest; w != nil {
-		doing := map[control.Phase]string{
-			control.Waiting: "was left running for %s", control.Stopping: "took %s to stop",
-			control.Confirming: "took %s from its stop to its last confirmation",
+		doing := map[api.Phase]string{
+			api.Waiting: "was left running for %s", api.Stopping: "took %s to stop",
+			api.Confirming: "took %s from its stop to its last confirmation",
 		}[w.Phase]
 		p.add("")
 		p.say("longest: ", w.Alloc.String()+" "+fmt.Sprintf(cmp.Or(doing, "took %s"), span(w.Seconds)))
@@ -106,7 +106,7 @@ func (p *page) events(heading string, events []drain.Event, when func(drain.Even
 	}
 }
 
-func (p *page) bars(t *control.Timeline) {
+func (p *page) bars(t *api.Timeline) {
 	if len(t.Allocs) == 0 {
 		return
 	}

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 const (
@@ -45,7 +45,7 @@ type Screen struct {
 	resized chan os.Signal
 
 	mu     sync.Mutex
-	status *control.Status
+	status *api.Status
 	drawn  string
 	closed bool
 }
@@ -68,7 +68,7 @@ func NewScreen(out *os.File) *Screen {
 }
 
 // Show replaces the table.
-func (s *Screen) Show(status control.Status) error {
+func (s *Screen) Show(status api.Status) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.status = &status

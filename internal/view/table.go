@@ -9,7 +9,7 @@ import (
 	"github.com/rivo/uniseg"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/text"
 )
 
@@ -52,7 +52,7 @@ func (f Frame) paint(code, s string) string {
 
 // Table gives a status as lines that fit the frame. Where the height is short,
 // texts are cut first, and then the rows that matter least are only counted.
-func (f Frame) Table(status control.Status) []string {
+func (f Frame) Table(status api.Status) []string {
 	rows := slices.Clone(status.Rows)
 	slices.SortStableFunc(rows, func(a, b drain.Row) int { return cmp.Compare(standingOf(a), standingOf(b)) })
 	var lines []string
@@ -71,7 +71,7 @@ func (f Frame) Table(status control.Status) []string {
 	return lines[:min(len(lines), f.Height)]
 }
 
-func (f Frame) head(status control.Status, wrapped bool) []string {
+func (f Frame) head(status api.Status, wrapped bool) []string {
 	var lines []string
 	add := func(code, s string) {
 		parts := wrap(s, f.Width)

@@ -9,14 +9,14 @@ import (
 	"github.com/rivo/uniseg"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/text"
 )
 
 var awkward = strings.Repeat("支払い\x1b[2J\n\u202e e\u0301👩‍💻", 9)
 
-func statusOf(rows int) control.Status {
-	status := control.Status{Summary: awkward, Problems: slices.Repeat([]string{awkward}, 5)}
+func statusOf(rows int) api.Status {
+	status := api.Status{Summary: awkward, Problems: slices.Repeat([]string{awkward}, 5)}
 	status.Node = &drain.Node{Name: awkward}
 	for i := range rows {
 		status.Rows = append(status.Rows, drain.Row{Ref: drain.Ref{ID: fmt.Sprintf("%08d", i), Job: awkward}, WaitsFor: awkward, TimeLeft: new(1e7)})
@@ -65,9 +65,9 @@ func TestEveryRowIsShownOrCounted(t *testing.T) {
 func TestTheReportAndTheDryRunAreTextInEightyColumns(t *testing.T) {
 	ref := drain.Ref{ID: "1234", Job: awkward}
 	events := []drain.Event{{Kind: drain.KindHarm, Alloc: &ref, Message: awkward}, {Kind: drain.KindStall, Source: "plugin", Message: awkward}}
-	past := control.PastDrain{ID: "x", Verdict: &drain.Verdict{Outcome: drain.OutcomeInterrupted, Outstanding: []drain.Outstanding{{Source: awkward, What: awkward}}}}
-	report := Report(control.Report{Drains: []control.ReportedDrain{{PastDrain: past, Message: awkward, Timeline: &control.Timeline{
-		Allocs: []control.AllocSpan{{Ref: ref}}, Longest: &control.Wait{Alloc: ref}, Events: events, Sweep: events, Return: events,
+	past := api.PastDrain{ID: "x", Verdict: &drain.Verdict{Outcome: drain.OutcomeInterrupted, Outstanding: []drain.Outstanding{{Source: awkward, What: awkward}}}}
+	report := Report(api.Report{Drains: []api.ReportedDrain{{PastDrain: past, Message: awkward, Timeline: &api.Timeline{
+		Allocs: []api.AllocSpan{{Ref: ref}}, Longest: &api.Wait{Alloc: ref}, Events: events, Sweep: events, Return: events,
 	}}, {PastDrain: past}}})
 	preview := Preview(drain.Preview{
 		Node: drain.Node{Name: awkward}, Stages: []drain.PlannedStage{{Allocs: []drain.PlannedAlloc{{Ref: ref}}}},
@@ -83,7 +83,7 @@ func TestTheReportAndTheDryRunAreTextInEightyColumns(t *testing.T) {
 
 func TestABarShowsEachPhaseToScale(t *testing.T) {
 	var p page
-	p.bars(&control.Timeline{Seconds: 41, Allocs: []control.AllocSpan{{Found: 1, Stopping: new(4.0), Stopped: new(9.0), Confirmed: new(11.0)}}})
+	p.bars(&api.Timeline{Seconds: 41, Allocs: []api.AllocSpan{{Found: 1, Stopping: new(4.0), Stopped: new(9.0), Confirmed: new(11.0)}}})
 	if want := "| ...#####++" + strings.Repeat(" ", 30) + "|     11s"; !strings.Contains(p.String(), want) {
 		t.Errorf("want %s in:\n%s", want, &p)
 	}

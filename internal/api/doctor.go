@@ -1,10 +1,9 @@
-// Package doctor judges whether the next shutdown will be held and drained.
-// Examine turns facts into findings, and does no I/O.
-package doctor
+package api
 
 import (
 	"cmp"
 	"slices"
+	"strings"
 )
 
 // Severity ranks a finding.
@@ -86,8 +85,8 @@ func (f Finding) Disarms() bool {
 	return f.Severity != Info && !slices.Contains(besideThePoint, f.Code)
 }
 
-// Report is what `drainhold doctor -json` prints.
-type Report struct {
+// DoctorReport is what `drainhold doctor -json` prints.
+type DoctorReport struct {
 	// Status is "ok", or the worst finding's severity.
 	Status string `json:"status"`
 	// Agent is set if the token and the settings are the running agent's.
@@ -101,9 +100,9 @@ type Report struct {
 	Capabilities []Capability `json:"capabilities"`
 }
 
-// NewReport ranks findings.
-func NewReport(findings ...Finding) Report {
-	r := Report{Status: "ok", Findings: append([]Finding{}, findings...), Capabilities: []Capability{}}
+// NewDoctorReport ranks findings.
+func NewDoctorReport(findings ...Finding) DoctorReport {
+	r := DoctorReport{Status: "ok", Findings: append([]Finding{}, findings...), Capabilities: []Capability{}}
 	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return cmp.Compare(b.Severity.ExitCode(), a.Severity.ExitCode()) })
 	if r.ExitCode() > 0 {
 		r.Status = string(r.Findings[0].Severity)
@@ -112,9 +111,36 @@ func NewReport(findings ...Finding) Report {
 }
 
 // ExitCode is that of the worst finding.
-func (r Report) ExitCode() int {
+func (r DoctorReport) ExitCode() int {
 	if len(r.Findings) == 0 {
 		return 0
 	}
 	return r.Findings[0].Severity.ExitCode()
 }
+
+// BrokenConfig is the finding for settings that cannot be loaded.
+func BrokenConfig(severity Severity, err error) Finding {
+	return Finding{
+		ConfigBroken, severity, strings.ReplaceAll(err.Error(), "\n", "; "),
+		"mend it until `drainhold config validate` passes, then run `systemctl reload drainhold`",
+	}
+}
+
+// Capability is one right that drainhold uses.
+type Capability struct {
+	Name string `json:"name"`
+	// Namespace is empty for a right that has none.
+	Namespace string `json:"namespace,omitempty"`
+	State     Proof  `json:"state"`
+	Optional  bool   `json:"optional,omitempty"`
+}
+
+// Proof is what is known of a capability.
+type Proof string
+
+// The proofs. Nothing is ever written to get one.
+const (
+	Granted     Proof = "granted"
+	Missing     Proof = "missing"
+	NotVerified Proof = "not_verified"
+)

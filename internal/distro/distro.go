@@ -1,4 +1,5 @@
-package fleet
+// Package distro asks the host's Linux distribution about its updates.
+package distro
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package fleet
+package config
 
 import (
 	"errors"
@@ -22,8 +22,8 @@ type Window struct {
 	Zone  string `json:"time_zone,omitempty"`
 }
 
-// ParseDay reads a weekday's English name, or its first three or more letters.
-func ParseDay(name string) (time.Weekday, error) {
+// parseDay reads a weekday's English name, or its first three or more letters.
+func parseDay(name string) (time.Weekday, error) {
 	for day := range time.Weekday(7) {
 		if len(name) >= 3 && strings.HasPrefix(strings.ToLower(day.String()), strings.ToLower(name)) {
 			return day, nil
@@ -32,16 +32,16 @@ func ParseDay(name string) (time.Weekday, error) {
 	return 0, fmt.Errorf(`has %q; write days like ["sat", "sun"]`, name)
 }
 
-// CheckClock checks a Start or an End.
-func CheckClock(clock string) error {
+// checkClock checks a Start or an End.
+func checkClock(clock string) error {
 	if _, err := time.Parse("15:04", clock); err != nil {
 		return fmt.Errorf(`is %q; write a time on the 24-hour clock, such as "02:30"`, clock)
 	}
 	return nil
 }
 
-// CheckZone checks a Zone.
-func CheckZone(zone string) error {
+// checkZone checks a Zone.
+func checkZone(zone string) error {
 	if _, err := time.LoadLocation(zone); err != nil || zone == "" {
 		return fmt.Errorf(`is %q; name a zone such as "Europe/Berlin" or "UTC"`, zone)
 	}

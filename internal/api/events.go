@@ -1,0 +1,90 @@
+package api
+
+import "github.com/drainhold/drainhold/drain"
+
+// eventCodes has every code but a verdict's, which is its drain.Outcome. A test
+// holds both the source and docs/events.md to it.
+var eventCodes = []struct {
+	code    string
+	kind    drain.Kind
+	meaning string
+}{
+	{"stop", drain.KindRequest, "drainhold asked Nomad to stop the allocation"},
+
+	{"marked_not_stopped", drain.KindStall, "the drainer marked it to move, but the servers have not stopped it"},
+	{"no_progress", drain.KindStall, "its job's pacing allows it to go, but Nomad has not moved"},
+	{"only_plugins", drain.KindStall, "only CSI plugins are left, and Nomad's drain still waits"},
+	{"open_on_empty", drain.KindStall, "Nomad's drain is open although nothing is left to drain"},
+	{"deadline_passed", drain.KindStall, "the deadline has passed, but the servers still want it here"},
+	{"stop_overdue", drain.KindStall, "its stop takes longer than `shutdown_delay` and `kill_timeout` allow"},
+	{"no_capacity", drain.KindStall, "no other node has room for its replacement"},
+	{"unhealthy_replacement", drain.KindStall, "its job waits for a replacement to become healthy"},
+	{"batch_running", drain.KindStall, "a batch job is still running, and may until the deadline"},
+
+	{"evaluate", drain.KindCure, "drainhold asked Nomad to evaluate the job again"},
+	{"renew", drain.KindCure, "drainhold renewed the drain, so that Nomad looks at the node again"},
+	{"stop", drain.KindCure, "drainhold asked Nomad to stop the allocation"},
+	{"end_drain", drain.KindCure, "drainhold ended Nomad's drain; the node stays ineligible"},
+
+	{"killed", drain.KindHarm, "a task did not exit in time, and was killed"},
+	{"batch_cut_short", drain.KindHarm, "batch work was stopped before it had finished"},
+	{"batch_rerun", drain.KindHarm, "batch work had finished, but the servers are running it again"},
+	{"lost", drain.KindHarm, "the servers marked the allocation lost"},
+	{"no_replacement", drain.KindHarm, "the allocation left, and nothing runs in its place"},
+	{"disk_lost", drain.KindHarm, "an ephemeral disk did not reach the replacement"},
+
+	{"budget", drain.KindNotice, "the drain's deadline and timeout"},
+	{"adopted", drain.KindNotice, "someone else started Nomad's drain"},
+	{"taken_over", drain.KindNotice, "someone else replaced Nomad's drain"},
+	{"terms_changed", drain.KindNotice, "someone else changed Nomad's drain"},
+	{"joined", drain.KindNotice, "a request joined the drain under way"},
+	{"carried_on", drain.KindNotice, "a request took up an interrupted drain"},
+	{"detached", drain.KindNotice, "the command leaves the drain to the agent"},
+	{"ended_earlier", drain.KindNotice, "the allocation ended before the drain, and left something"},
+	{"limited_evidence", drain.KindNotice, "a witness could see only in part"},
+	{"source_back", drain.KindNotice, "a `source_unknown` is over"},
+	{"agreement", drain.KindNotice, "a `disagreement` is over"},
+	{"clear", drain.KindNotice, "between drains, the node has become clear"},
+	{"in_service", drain.KindNotice, "the node is eligible"},
+	{"drain_ended", drain.KindNotice, "the node is not draining, and stays ineligible"},
+	{"returned", drain.KindNotice, "after boot, the node is back in service"},
+	{"stays_out", drain.KindNotice, "after boot, the node stays ineligible"},
+	{"system_jobs_back", drain.KindNotice, "after boot, the system jobs run again"},
+	{"shutdown_cancelled", drain.KindNotice, "the shutdown was called off"},
+	{"swept", drain.KindNotice, "the sweep has finished"},
+	{"slot_wait", drain.KindNotice, "the node waits for a fleet slot, or for the window"},
+	{"slot_taken", drain.KindNotice, "the node took a fleet slot"},
+	{"slot_released", drain.KindNotice, "a fleet slot was given back"},
+	{"reboot", drain.KindNotice, "`drainhold reboot` is rebooting the host"},
+	{"not_required", drain.KindNotice, "`drainhold reboot` found no reboot to be due"},
+	{"config", drain.KindNotice, "the configuration was reloaded"},
+	{"unsupported", drain.KindNotice, "this version of Nomad lacks a feature"},
+
+	{"budget", drain.KindWarning, "the stops may take longer than the time allows"},
+	{"source_unknown", drain.KindWarning, "Nomad or a witness cannot be asked"},
+	{"not_clear", drain.KindWarning, "between drains, the node has not been clear for 5 s"},
+	{"disk_at_risk", drain.KindWarning, "the client may delete a disk before it has migrated"},
+	{"forgotten", drain.KindWarning, "the journal is full of allocations that a witness has not called gone"},
+	{"hidden", drain.KindWarning, "an allocation is on the host, but the token cannot see it"},
+	{"disagreement", drain.KindWarning, "an allocation has run on one side only, the servers' or the host's, for 15 s"},
+	{"order_failed", drain.KindWarning, "Nomad did not accept a change to the node's drain"},
+	{"stop_refused", drain.KindWarning, "Nomad refused to stop an allocation"},
+	{"evaluate_refused", drain.KindWarning, "Nomad refused to evaluate a job"},
+	{"inquire_refused", drain.KindWarning, "Nomad refused to describe a job's group"},
+	{"unordered", drain.KindWarning, "the token may not stop allocations, so system jobs all stop at once"},
+	{"redrain", drain.KindWarning, "someone ended the drain during a shutdown"},
+	{"flags_unused", drain.KindWarning, "a flag cannot apply to the drain under way"},
+	{"advisory", drain.KindWarning, "an advisory plugin has a leftover, or no answer"},
+	{"cleanup_failed", drain.KindWarning, "a leftover could not be cleared"},
+	{"sweep_failed", drain.KindWarning, "a step of the sweep failed"},
+	{"not_swept", drain.KindWarning, "the sweep left something to systemd"},
+	{"shutdown_not_held", drain.KindWarning, "the previous boot's shutdown was not held"},
+	{"shutdown_not_clear", drain.KindWarning, "the node was not clear at the last shutdown"},
+	{"system_jobs_missing", drain.KindWarning, "system jobs have not come back after boot"},
+	{"turn_given_up", drain.KindWarning, "a wait for a slot, or a reboot, was given up"},
+	{"slot_kept", drain.KindWarning, "a slot could not be given back"},
+	{"config", drain.KindWarning, "the configuration is broken"},
+	{"journal", drain.KindWarning, "the journal cannot be written, so work goes on in memory"},
+	{"journal_damaged", drain.KindWarning, "the journal was damaged, and has been set aside"},
+	{"outbox_overflow", drain.KindWarning, "the journal dropped events before they were delivered"},
+}
