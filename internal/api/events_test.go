@@ -45,12 +45,12 @@ func TestTheSourceEmitsExactlyTheTablesCodes(t *testing.T) {
 		for _, u := range usesIn(files) {
 			known := false
 			for i, e := range eventCodes {
-				if matches, _ := filepath.Match(u.pattern, e.code); matches && (u.kind == "" || u.kind == e.kind) {
+				if u.code == e.code && (u.kind == "" || u.kind == e.kind) {
 					known, emitted[i] = true, true
 				}
 			}
 			if !known {
-				t.Errorf("package %s has the code %q (kind %q), which eventCodes lacks", files[0].Name, u.pattern, u.kind)
+				t.Errorf("package %s has the code %q (kind %q), which eventCodes lacks", files[0].Name, u.code, u.kind)
 			}
 		}
 	}
@@ -83,11 +83,10 @@ func productPackages(t *testing.T) map[string][]*ast.File {
 	return packages
 }
 
-// use is a code in the source. The pattern has a * for a part that is computed,
-// and the kind is empty if the source does not tell it.
+// use is a code in the source. The kind is empty if the source does not tell it.
 type use struct {
-	pattern string
-	kind    drain.Kind
+	code string
+	kind drain.Kind
 }
 
 // forecast stands for the kind of a dry run's warning, which has a code but is no event.
@@ -101,7 +100,7 @@ func usesIn(files []*ast.File) (uses []use) {
 	constants, kindOf, codeAt := map[string]string{}, map[string]drain.Kind{}, map[string]int{}
 	each(files, func(spec *ast.ValueSpec) {
 		for i, value := range spec.Values {
-			if text := patternOf(value, nil); text != "*" {
+			if text := literalOf(value, nil); text != "" {
 				constants[spec.Names[i].Name] = text
 			}
 		}
@@ -123,8 +122,8 @@ func usesIn(files []*ast.File) (uses []use) {
 	placed := map[string]bool{}
 	add := func(kind drain.Kind, code ast.Expr) {
 		placed[nameOf(code)] = true
-		if pattern := patternOf(code, constants); pattern != "*" && kind != forecast {
-			uses = append(uses, use{pattern, kind})
+		if text := literalOf(code, constants); text != "" && kind != forecast {
+			uses = append(uses, use{text, kind})
 		}
 	}
 	each(files, func(literal *ast.CompositeLit) { add(eventOf(literal)) })
@@ -135,7 +134,7 @@ func usesIn(files []*ast.File) (uses []use) {
 	})
 	for name, code := range constants {
 		if codeConstant.MatchString(name) && !placed[name] {
-			uses = append(uses, use{pattern: code})
+			uses = append(uses, use{code: code})
 		}
 	}
 	return uses
@@ -180,16 +179,12 @@ func nameOf(e ast.Expr) string {
 	return ""
 }
 
-func patternOf(e ast.Expr, constants map[string]string) string {
+func literalOf(e ast.Expr, constants map[string]string) string {
 	switch e := e.(type) {
 	case *ast.BasicLit:
 		return strings.Trim(e.Value, `"`)
-	case *ast.BinaryExpr:
-		return patternOf(e.X, constants) + patternOf(e.Y, constants)
 	case *ast.Ident:
-		if value, known := constants[e.Name]; known {
-			return value
-		}
+		return constants[e.Name]
 	}
-	return "*"
+	return ""
 }
