@@ -2,10 +2,10 @@ package allocwatch
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
@@ -48,7 +48,8 @@ type query func(context.Context, api.QueryOptions) (drain.View, uint64, error)
 
 func watch(ctx context.Context, now func() drain.Instant, deliver func(drain.View, error), ask query) {
 	var last uint64
-	retry := firstRetry
+	// A third either way keeps the longest pause within longestRetry.
+	retry := backoff.ExponentialBackOff{InitialInterval: firstRetry * 3 / 4, MaxInterval: longestRetry * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3}
 	for {
 		askedAt := now()
 		queryCtx, cancel := context.WithTimeout(ctx, blockFor+blockSlack)
@@ -60,15 +61,14 @@ func watch(ctx context.Context, now func() drain.Instant, deliver func(drain.Vie
 		pause := leastPause
 		if err != nil {
 			deliver(drain.View{}, err)
-			pause, retry = retry/2+rand.N(retry/2), min(2*retry, longestRetry)
-			index = 0
+			pause, index = retry.NextBackOff(), 0
 		} else {
 			view.AskedAt = askedAt
 			deliver(view, nil)
 			if index == last && now().Sub(askedAt) < time.Second {
 				pause = time.Second
 			}
-			retry = firstRetry
+			retry.Reset()
 		}
 		// A lower index is taken as it is: garbage collection can cause one.
 		last = index

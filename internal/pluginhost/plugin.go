@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drainhold/drainhold/drain"
@@ -83,7 +84,7 @@ func (p *Plugin) fail(err error) {
 func (p *Plugin) supervise(ctx context.Context, current *attempt) {
 	defer close(p.done)
 	defer p.fail(errClosed)
-	pause, reported := firstPause, ""
+	pause, reported := backoff.ExponentialBackOff{InitialInterval: firstPause, MaxInterval: longestPause, Multiplier: 2}, ""
 	for {
 		began := time.Now()
 		err := p.run(ctx, current)
@@ -92,16 +93,16 @@ func (p *Plugin) supervise(ctx context.Context, current *attempt) {
 		}
 		p.fail(err)
 		if time.Since(began) >= steadyAfter {
-			pause, reported = firstPause, ""
+			pause.Reset()
+			reported = ""
 		}
 		if err.Error() != reported {
 			reported = err.Error()
 			p.log.Warn("plugin is down, and will be started again", "error", err)
 		}
-		if bootclock.Sleep(ctx, pause) != nil {
+		if bootclock.Sleep(ctx, pause.NextBackOff()) != nil {
 			return
 		}
-		pause = min(2*pause, longestPause)
 		current = p.begin()
 	}
 }
