@@ -2,6 +2,7 @@ package allocwatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -14,10 +15,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
 )
 
-// arrivalWait bounds the look at a replacement's files, which is only a check.
-const arrivalWait = 2 * time.Second
+const (
+	// arrivalWait bounds the look at a replacement's files, which is only a check.
+	arrivalWait = 2 * time.Second
+	// diskWait bounds each look at the client's directories, whose disk may be dead.
+	diskWait = 2 * time.Second
+)
 
 // diskWitness holds an allocation until its replacement has fetched its
 // ephemeral disk, which this node's client serves.
@@ -65,7 +71,10 @@ func (w diskWitness) follow(ctx context.Context, alloc drain.Alloc) (copying boo
 		return false, "", err
 	}
 	// The directory is looked at second: if it is there now, it was during the copy.
-	deleted, _ := w.node.directoryGone(alloc.ID)
+	deleted, err := bounded.Get(w.node.host.AllocDir, diskWait, func() (bool, error) { return w.node.directoryGone(alloc.ID) })
+	if errors.Is(err, bounded.ErrHung) {
+		return false, "", err
+	}
 	who := "its replacement " + drain.ShortID(alloc.Next)
 	switch copied := next.pastDiskCopy(); {
 	case deleted:
@@ -99,7 +108,8 @@ func (w *wireAlloc) pastDiskCopy() bool {
 
 // nothingArrived is true only if both sides can be listed, which takes read-fs.
 func (w diskWitness) nothingArrived(ctx context.Context, alloc drain.Alloc) bool {
-	here, _ := os.ReadDir(filepath.Join(w.node.host.AllocDir, alloc.ID, "alloc", "data"))
+	dir := filepath.Join(w.node.host.AllocDir, alloc.ID, "alloc", "data")
+	here, _ := bounded.Get(dir, diskWait, func() ([]os.DirEntry, error) { return os.ReadDir(dir) })
 	if len(here) == 0 {
 		return false
 	}
@@ -121,7 +131,7 @@ func collectsAtOnce(h Host, directories int) string {
 		return fmt.Sprintf("the client holds %d allocations, over its gc_max_allocs of %d; raise that first", directories, h.GCMaxAllocs)
 	}
 	var disk unix.Statfs_t
-	if unix.Statfs(h.AllocDir, &disk) != nil {
+	if bounded.Do(h.AllocDir, diskWait, func() error { return unix.Statfs(h.AllocDir, &disk) }) != nil {
 		return ""
 	}
 	// Nomad leaves the blocks that are reserved for root out of the whole.

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
 )
 
 // volumeMount is where a CSI plugin has published a volume for an allocation, or staged it for the node.
@@ -38,7 +39,11 @@ func (n *Node) readMounts() ([]volumeMount, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the mount table: %w", err)
 	}
-	return volumeMounts(table, csiDir(n.host.StateDir)), nil
+	dir, err := bounded.Get(n.host.StateDir, diskWait, func() (string, error) { return csiDir(n.host.StateDir), nil })
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell which mounts are the client's: %w", err)
+	}
+	return volumeMounts(table, dir), nil
 }
 
 // csiDir resolves symbolic links, as the mount table does.

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
 )
 
 var errNoStore = errors.New("the client is in dev mode, and keeps no record of its allocations")
@@ -37,13 +38,20 @@ func (s *clientStore) unfinished(ctx context.Context, stateDir string) (map[stri
 	if stateDir == "" {
 		return nil, errNoStore
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	path := filepath.Join(stateDir, "state.db")
-	if err := s.refresh(ctx, path); err != nil {
+	// A copy that ends late still serves the next question.
+	tasks, err := bounded.Get(path, diskWait, func() (map[string][]drain.Task, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		err := s.refresh(ctx, path)
+		return s.tasks, err
+	})
+	if errors.Is(err, bounded.ErrHung) {
+		return nil, fmt.Errorf("cannot read the client's records: %w", err)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot read the client's records in %s, which takes root: %w", path, err)
 	}
-	return s.tasks, nil
+	return tasks, nil
 }
 
 func (s *clientStore) refresh(ctx context.Context, path string) error {

@@ -9,11 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
 
+	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/internal/textfile"
 )
 
@@ -83,6 +85,9 @@ func Load(paths Paths, overrides Overrides) (Config, error) {
 	return overrides.Apply(c)
 }
 
+// lastGoodWait bounds each use of the copy, whose disk may hang.
+const lastGoodWait = 2 * time.Second
+
 func lastGoodPath(paths Paths) string { return filepath.Join(paths.StateDir, "last-good-config.json") }
 
 // LoadOrLastGood is for what must run whatever the configuration's state. It
@@ -91,11 +96,15 @@ func lastGoodPath(paths Paths) string { return filepath.Join(paths.StateDir, "la
 func LoadOrLastGood(paths Paths, overrides Overrides) (Config, error) {
 	c, fileErr := Read(paths.Config)
 	if fileErr == nil {
-		keep(paths, c)
+		// The journal, in the same directory, reports a bad disk.
+		good := c
+		_ = bounded.Do(lastGoodPath(paths), lastGoodWait, func() error { return keep(paths, good) })
 	} else {
 		c = Default()
 		using := "the last good settings"
-		if saved, err := os.ReadFile(lastGoodPath(paths)); err != nil || json.Unmarshal(saved, &c) != nil {
+		path := lastGoodPath(paths)
+		saved, err := bounded.Get(path, lastGoodWait, func() ([]byte, error) { return os.ReadFile(path) })
+		if err != nil || json.Unmarshal(saved, &c) != nil {
 			c, using = Default(), "the default settings"
 		}
 		fileErr = fmt.Errorf("the configuration is broken, so %s are in use: %w", using, fileErr)
@@ -104,13 +113,13 @@ func LoadOrLastGood(paths Paths, overrides Overrides) (Config, error) {
 	return c, errors.Join(fileErr, envErr)
 }
 
-// keep fails silently: the journal, in the same directory, reports a bad disk.
-func keep(paths Paths, c Config) {
+func keep(paths Paths, c Config) error {
 	data, err := json.Marshal(c)
 	if saved, _ := os.ReadFile(lastGoodPath(paths)); err != nil || bytes.Equal(saved, data) {
-		return
+		return err
 	}
-	if os.MkdirAll(paths.StateDir, 0o700) == nil {
-		_ = textfile.Write(lastGoodPath(paths), data)
+	if err := os.MkdirAll(paths.StateDir, 0o700); err != nil {
+		return err
 	}
+	return textfile.Write(lastGoodPath(paths), data)
 }

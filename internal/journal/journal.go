@@ -1,8 +1,9 @@
 // Package journal keeps what must survive a crash or a reboot: the numbered
 // events, each drain's state, the node's allocations, and a few notes.
 //
-// A failing disk never stops a drain. The journal then moves into memory, says
-// so through Trouble, and moves back when the disk works again.
+// It lives in memory, and each commit is copied to a file before it returns. A disk
+// that fails or hangs never stops a drain: Trouble says so, and the file catches
+// up when the disk works again.
 package journal
 
 import (

@@ -165,7 +165,7 @@ func TestADamagedJournalIsSetAsideWhole(t *testing.T) {
 func TestANewerFormatIsLeftUntouched(t *testing.T) {
 	dir := t.TempDir()
 	j := open(t, dir)
-	must(t, j.db.Update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, number(Format+1)) }))
+	j.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, number(Format+1)) })
 	must(t, j.Close())
 	before, _ := os.ReadFile(filepath.Join(dir, fileName))
 
@@ -184,8 +184,7 @@ func TestEventsOutliveADiskThatFailsForAWhile(t *testing.T) {
 	dir := t.TempDir()
 	j := open(t, dir)
 	say(j, "", "before")
-	// A database that may not grow fails as one on a full disk does.
-	j.db.MaxSize = 1
+	must(t, j.disk.file.Close())
 	say(j, "", strings.Repeat("x", 1<<20))
 	say(j, "", "during")
 	if j.trouble == nil || len(j.Events(0, 10)) != 3 {

@@ -1,7 +1,7 @@
 package journal
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,18 +10,19 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"syscall"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
-	"github.com/drainhold/drainhold/internal/textfile"
+	"github.com/drainhold/drainhold/internal/bounded"
 )
 
 const (
 	fileName = "journal.db"
-	// saveEvery spaces the tries to get from memory back onto the disk.
+	// saveEvery spaces the tries to write to a disk that has failed.
 	saveEvery = 5 * time.Second
 )
 
@@ -33,13 +34,16 @@ var (
 	errNewer   = errors.New("a newer release of drainhold wrote it")
 )
 
-// store is the database, on disk or in a file that lives in memory.
+// store is a database in memory, and the file that follows it.
 type store struct {
-	db *bolt.DB
-	// path is empty if the journal is never to be written to disk.
-	path string
-	lock *os.File
-	// trouble is why it is in memory.
+	db     *bolt.DB
+	memory *os.File
+	disk   *disk
+	// saves is false if the file is never to be written.
+	saves bool
+	// onDisk has a hash of each of the file's pages, unless the file is behind.
+	onDisk []uint64
+	// trouble is why the file is behind.
 	trouble  error
 	triedAt  time.Time
 	setAside string
@@ -48,33 +52,33 @@ type store struct {
 // Open takes the journal in a directory for this process. It fails only with
 // ErrLocked, or if there is not even memory to keep it in.
 func Open(dir string) (*Journal, error) {
-	j := &Journal{store: store{path: filepath.Join(dir, fileName)}}
-	err := j.takeLock(dir)
-	if errors.Is(err, ErrLocked) {
-		return nil, err
+	d := &disk{path: filepath.Join(dir, fileName)}
+	lockErr := d.do(readLimit, d.takeLock)
+	if errors.Is(lockErr, ErrLocked) {
+		return nil, lockErr
 	}
-	if err == nil {
-		err = j.openDisk()
-	}
-	if errors.Is(err, errDamaged) {
-		aside := j.path + ".damaged-" + time.Now().UTC().Format("20060102T150405.000")
-		if err = os.Rename(j.path, aside); err == nil {
-			j.setAside, err = aside, j.openDisk()
+	j := &Journal{store: store{disk: d}}
+	err := j.load(d.path)
+	if lockErr == nil && errors.Is(err, errDamaged) {
+		aside := d.path + ".damaged-" + time.Now().UTC().Format("20060102T150405.000")
+		if err = d.do(writeLimit, func() error { return os.Rename(d.path, aside) }); err == nil {
+			j.setAside = aside
 		} else {
 			err = fmt.Errorf("%w, and cannot be moved: %w", errDamaged, err)
 		}
 	}
-	if err != nil {
-		path := j.path
-		j.trouble = fmt.Errorf("cannot use the journal %s: %w", path, err)
-		var whole bool
-		if j.db, whole, err = openCopy(path); err != nil {
-			return nil, err
-		}
-		// What could not be read must not be written over.
-		if !whole || j.lock == nil {
-			j.path = ""
-		}
+	if j.db == nil {
+		return nil, errors.Join(err, d.close())
+	}
+	// What could not be read must not be written over.
+	if err = cmp.Or(lockErr, err); err != nil {
+		j.trouble = fmt.Errorf("cannot use the journal %s: %w", d.path, err)
+		return j.counted(), nil
+	}
+	j.saves = true
+	if j.onDisk == nil || d.do(writeLimit, d.open) != nil {
+		j.onDisk = nil
+		j.save(true)
 	}
 	return j.counted(), nil
 }
@@ -82,14 +86,11 @@ func Open(dir string) (*Journal, error) {
 // Peek returns a copy of the journal in memory, without taking its lock.
 // Nothing written to the copy is kept.
 func Peek(dir string) (*Journal, error) {
-	path := filepath.Join(dir, fileName)
-	db, whole, err := openCopy(path)
-	if err != nil {
+	j, path := &Journal{}, filepath.Join(dir, fileName)
+	if err := j.load(path); j.db == nil {
 		return nil, err
-	}
-	j := &Journal{store: store{db: db}}
-	if !whole {
-		j.trouble = fmt.Errorf("cannot read the journal %s", path)
+	} else if err != nil {
+		j.trouble = fmt.Errorf("cannot read the journal %s: %w", path, err)
 	}
 	return j.counted(), nil
 }
@@ -103,58 +104,61 @@ func (j *Journal) counted() *Journal {
 	return j
 }
 
-// takeLock locks the directory, which works on a full or read-only disk too.
-func (s *store) takeLock(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	lock, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = lock.Close()
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			return ErrLocked
+// load reads a file into memory, or else starts empty and says why.
+func (s *store) load(path string) error {
+	memory, err := bounded.Get(path, readLimit, func() (*os.File, error) {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
 		}
-		return err
-	}
-	s.lock = lock
-	return nil
-}
-
-func (s *store) openDisk() error {
-	db, err := openChecked(s.path, os.OpenFile)
-	if err != nil {
-		return err
-	}
-	// Opening it again gives back the memory that the check has mapped.
-	if err := db.Close(); err != nil {
-		return err
-	}
-	db, err = bolt.Open(s.path, 0o600, &bolt.Options{Timeout: time.Second})
+		defer func() { _ = file.Close() }()
+		return inMemory(file)
+	})
 	if err == nil {
-		s.db = db
+		if err = s.use(memory); err == nil {
+			return nil
+		}
 	}
-	return err
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	memory, emptyErr := inMemory(strings.NewReader(""))
+	if emptyErr == nil {
+		emptyErr = s.use(memory)
+	}
+	return cmp.Or(emptyErr, err)
 }
 
-// openChecked opens a database, reads all of it, and sets up a new one.
-func openChecked(path string, open func(string, int, os.FileMode) (*os.File, error)) (*bolt.DB, error) {
+func inMemory(content io.Reader) (*os.File, error) {
+	fd, err := unix.MemfdCreate(fileName, unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("cannot keep the journal in memory: %w", err)
+	}
+	file := os.NewFile(uintptr(fd), fileName)
+	if _, err := io.Copy(file, content); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// use opens a database, reads all of it, and sets up a new one.
+func (s *store) use(memory *os.File) error {
 	var db *bolt.DB
+	fresh := false
 	err := guard(func() (err error) {
-		if db, err = bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, OpenFile: open}); err != nil {
-			if _, system := errors.AsType[syscall.Errno](err); !system && err.Error() != "timeout" {
+		if db, err = bolt.Open(fileName, 0o600, &bolt.Options{OpenFile: func(string, int, os.FileMode) (*os.File, error) { return memory, nil }}); err != nil {
+			if _, system := errors.AsType[syscall.Errno](err); !system {
 				return fmt.Errorf("%w: %w", errDamaged, err)
 			}
 			return err
 		}
-		fresh := false
 		err = db.View(func(tx *bolt.Tx) error {
 			first, _ := tx.Cursor().First()
 			if fresh = first == nil; fresh {
 				return nil
 			}
+			// The pages that the check maps would count as the agent's own for good.
+			defer unix.Syscall(unix.SYS_MADVISE, db.Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED) //nolint:errcheck // It only saves memory.
 			return check(tx)
 		})
 		if fresh {
@@ -162,10 +166,16 @@ func openChecked(path string, open func(string, int, os.FileMode) (*os.File, err
 		}
 		return err
 	})
-	if err != nil && db != nil {
-		_ = guard(db.Close)
+	if err != nil {
+		if db != nil {
+			_ = guard(db.Close)
+		}
+		return err
 	}
-	return db, err
+	if s.db, s.memory = db, memory; !fresh {
+		s.onDisk, _, _ = sumPages(s.content(), db.Info().PageSize, nil)
+	}
+	return nil
 }
 
 var dataBuckets = [][]byte{eventsBucket, drainsBucket, allocsBucket, notesBucket}
@@ -219,77 +229,66 @@ func guard(use func() error) (err error) {
 	return use()
 }
 
-// openCopy opens a copy of a file in memory, or else an empty journal. It
-// reports whether that holds all that the file does.
-func openCopy(path string) (*bolt.DB, bool, error) {
-	file, err := os.Open(path)
-	if err == nil {
-		defer func() { _ = file.Close() }()
-		if db, err := openMemory(file); err == nil {
-			return db, true, nil
-		}
-	}
-	db, memoryErr := openMemory(bytes.NewReader(nil))
-	return db, errors.Is(err, fs.ErrNotExist), memoryErr
-}
-
-func openMemory(content io.Reader) (*bolt.DB, error) {
-	fd, err := unix.MemfdCreate(fileName, unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, fmt.Errorf("cannot keep the journal in memory: %w", err)
-	}
-	file := os.NewFile(uintptr(fd), fileName)
-	if _, err := io.Copy(file, content); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return openChecked(fileName, func(string, int, os.FileMode) (*os.File, error) { return file, nil })
-}
-
-func (s *store) dump() (*bytes.Buffer, error) {
-	var content bytes.Buffer
-	return &content, guard(func() error {
-		return s.db.View(func(tx *bolt.Tx) error {
-			_, err := tx.WriteTo(&content)
-			return err
-		})
-	})
+// content is the pages in use.
+func (s *store) content() *io.SectionReader {
+	var size int64
+	_ = guard(func() error { return s.db.View(func(tx *bolt.Tx) error { size = tx.Size(); return nil }) })
+	return io.NewSectionReader(s.memory, 0, size)
 }
 
 func (s *store) update(write func(*bolt.Tx) error) {
 	err := guard(func() error { return s.db.Update(write) })
 	if err == nil {
-		s.save(false)
+		s.save(s.trouble == nil)
 		return
 	}
-	s.trouble, s.triedAt = fmt.Errorf("cannot write the journal %s: %w", s.path, err), time.Now()
-	content, dumpErr := s.dump()
-	db, err := openMemory(content)
-	if dumpErr != nil || err != nil {
-		s.path = ""
-		if db, err = openMemory(bytes.NewReader(nil)); err != nil {
-			return
+	s.trouble, s.triedAt, s.onDisk = fmt.Errorf("cannot write the journal: %w", err), time.Now(), nil
+	if errors.Is(err, errDamaged) {
+		// The file stays as it is, and the drain gets an empty journal.
+		old := s.db
+		if s.saves = false; s.load("") == nil {
+			_ = guard(old.Close)
+			_ = guard(func() error { return s.db.Update(write) })
 		}
 	}
-	_ = guard(s.db.Close)
-	s.db = db
-	_ = guard(func() error { return s.db.Update(write) })
 }
 
-// save moves a journal in memory back to its file, if that works again.
+// save brings the file up to date. Unless now is set, it only retries what failed.
 func (s *store) save(now bool) {
-	if s.trouble == nil || s.path == "" || (!now && time.Since(s.triedAt) < saveEvery) {
+	if !s.saves || (!now && (s.trouble == nil || time.Since(s.triedAt) < saveEvery)) {
 		return
 	}
-	s.triedAt = time.Now()
-	content, err := s.dump()
-	if err != nil || textfile.Write(s.path, content.Bytes()) != nil {
-		return
-	}
-	memory := s.db
-	if s.openDisk() == nil {
+	if err := s.write(); err != nil {
+		s.trouble, s.triedAt, s.onDisk = fmt.Errorf("cannot write the journal %s: %w", s.disk.path, err), time.Now(), nil
+	} else {
 		s.trouble = nil
-		_ = memory.Close()
 	}
+}
+
+// write hands the disk copies, so that a write which ends late still leaves a whole
+// journal. Only a file that is one transaction behind can be patched.
+func (s *store) write() error {
+	d, content := s.disk, s.content()
+	if content.Size() == 0 {
+		return errDamaged
+	} else if !d.mu.TryLock() {
+		return fmt.Errorf("its disk %w", bounded.ErrHung)
+	}
+	d.mu.Unlock()
+	sums, changed, err := sumPages(content, s.db.Info().PageSize, s.onDisk)
+	if err != nil {
+		return err
+	}
+	put := func() error { return d.patch(changed) }
+	if s.onDisk == nil {
+		whole := make([]byte, content.Size())
+		if _, err := io.ReadFull(content, whole); err != nil {
+			return err
+		}
+		put = func() error { return d.replace(whole) }
+	}
+	s.onDisk = sums
+	return d.do(writeLimit, put)
 }
 
 // Trouble returns why the journal is only in memory, or nil. It first tries to
@@ -308,10 +307,11 @@ func (j *Journal) SetAside() string { return j.setAside }
 func (j *Journal) Close() error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.save(true)
+	j.save(j.trouble != nil)
+	j.saves = false
 	err := guard(j.db.Close)
-	if j.lock != nil {
-		err = errors.Join(err, j.lock.Close())
+	if j.disk != nil {
+		err = errors.Join(err, j.disk.close())
 	}
 	return err
 }

@@ -82,6 +82,7 @@ var packages = map[string]row{
 
 	"internal/bootclock": {room: tool},
 	"internal/distro":    {room: tool},
+	"internal/bounded":   {room: tool},
 	"internal/text":      {room: tool},
 	"internal/textfile":  {room: tool},
 
