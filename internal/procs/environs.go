@@ -10,7 +10,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/drainhold/drainhold/internal/bounded"
 )
 
 // settledAfter is the age from which a process that has no allocation's ID is
@@ -32,29 +35,25 @@ type environs struct {
 	unrelated map[identity]bool
 }
 
-// scan gives the PIDs, in order, of each task's live processes.
-func (e *environs) scan(ctx context.Context) (map[taskRef][]int, error) {
-	proc, err := os.Open("/proc")
+// scan gives the PIDs, in order, of each task's live processes, and those of the
+// processes whose environment hangs.
+func (e *environs) scan(ctx context.Context) (hints map[taskRef][]int, hung []int, err error) {
+	all, err := procfs.AllProcs()
 	if err != nil {
-		return nil, fmt.Errorf("list processes: %w", err)
-	}
-	defer proc.Close()
-	names, err := proc.Readdirnames(-1)
-	if err != nil {
-		return nil, fmt.Errorf("list processes: %w", err)
+		return nil, nil, fmt.Errorf("list processes: %w", err)
 	}
 	e.mu.Lock()
 	known := e.unrelated
 	e.mu.Unlock()
 
 	hints, unrelated := map[taskRef][]int{}, make(map[identity]bool, len(known))
-	for _, name := range names {
+	for _, p := range all {
 		if err := ctx.Err(); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		var stat unix.Stat_t
-		pid, err := strconv.Atoi(name)
-		if err != nil || unix.Fstatat(int(proc.Fd()), name, &stat, 0) != nil {
+		pid := p.PID
+		if unix.Stat("/proc/"+strconv.Itoa(pid), &stat) != nil {
 			continue
 		}
 		id := identity{pid, stat.Ino, stat.Ctim}
@@ -63,9 +62,12 @@ func (e *environs) scan(ctx context.Context) (map[taskRef][]int, error) {
 			continue
 		}
 		// A zombie has no environment, and another user's needs root.
-		environ, err := procFile(pid, "environ")
-		if err != nil && !vanished(err) && !errors.Is(err, unix.ESRCH) && !errors.Is(err, os.ErrPermission) {
-			return nil, fmt.Errorf("read a process's environment: %w", err)
+		environ, err := read(pid, "environ", procfs.Proc.Environ)
+		if errors.Is(err, bounded.ErrHung) {
+			hung = append(hung, pid)
+			continue
+		} else if err != nil && !vanished(err) && !errors.Is(err, unix.ESRCH) && !errors.Is(err, os.ErrPermission) {
+			return nil, nil, fmt.Errorf("read a process's environment: %w", err)
 		}
 		if alloc := lookup(environ, "NOMAD_ALLOC_ID"); isAllocID(alloc) {
 			ref := taskRef{alloc, lookup(environ, "NOMAD_TASK_NAME")}
@@ -80,5 +82,5 @@ func (e *environs) scan(ctx context.Context) (map[taskRef][]int, error) {
 	for _, pids := range hints {
 		slices.Sort(pids)
 	}
-	return hints, nil
+	return hints, hung, nil
 }

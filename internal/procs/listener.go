@@ -22,7 +22,7 @@ func (w *Witness) Listeners(ctx context.Context, addresses []string) (allocIDs [
 	if len(sockets) == 0 {
 		return nil
 	}
-	tasks, _ := w.environs.scan(ctx)
+	tasks, _, _ := w.environs.scan(ctx)
 	for ref, pids := range tasks {
 		if slices.ContainsFunc(pids, func(pid int) bool {
 			process, _ := procfs.NewProc(pid)

@@ -1,21 +1,35 @@
 package procs
 
 import (
-	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"regexp"
-	"strconv"
+	"slices"
 	"strings"
+	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/drainhold/drainhold/internal/bounded"
 )
+
+// readWait bounds a read of a process's file, which waits for as long as the
+// process is stuck on a dead mount with its memory locked.
+const readWait = 500 * time.Millisecond
 
 // process is what /proc/PID/stat says. It is zero for one that cannot be read.
 type process struct{ parent, group int }
 
-func procFile(pid int, name string) ([]byte, error) {
-	return os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + name)
+func read[T any](pid int, file string, parse func(procfs.Proc) (T, error)) (T, error) {
+	return bounded.Get(fmt.Sprintf("/proc/%d/%s", pid, file), readWait, func() (none T, _ error) {
+		p, err := procfs.NewProc(pid)
+		if err != nil {
+			return none, err
+		}
+		return parse(p)
+	})
 }
 
 // inspect counts a process as alive unless it is provably gone or a zombie.
@@ -23,26 +37,20 @@ func inspect(pid int) (p process, alive bool) {
 	if pid == outOfSight {
 		return p, true
 	}
-	stat, err := procFile(pid, "stat")
-	// The fields follow the program's name, which may itself hold a bracket.
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	const state, parent, group, threads = 0, 1, 2, 17
-	if err != nil || len(fields) <= threads {
+	stat, err := read(pid, "stat", procfs.Proc.Stat)
+	if err != nil {
 		// The hidepid mount option makes others' processes look absent.
 		return p, !errors.Is(unix.Kill(pid, 0), unix.ESRCH)
 	}
-	p.parent, _ = strconv.Atoi(fields[parent])
-	p.group, _ = strconv.Atoi(fields[group])
 	// A process whose first thread has ended reads as a zombie while the others run.
-	ended := (fields[state] == "Z" || fields[state] == "X") && (fields[threads] == "1" || fields[threads] == "0")
-	return p, !ended
+	ended := (stat.State == "Z" || stat.State == "X") && stat.NumThreads <= 1
+	return process{stat.PPID, stat.PGRP}, !ended
 }
 
-func lookup(environ []byte, name string) string {
-	prefix := []byte(name + "=")
-	for entry := range bytes.SplitSeq(environ, []byte{0}) {
-		if value, ok := bytes.CutPrefix(entry, prefix); ok {
-			return string(value)
+func lookup(environ []string, name string) string {
+	for _, entry := range environ {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
 		}
 	}
 	return ""
@@ -51,26 +59,28 @@ func lookup(environ []byte, name string) string {
 // isNomadHelper recognises the executor and logmon, which outlive the agent, and
 // which some versions put in the task's cgroup.
 func isNomadHelper(pid int, allocID string) bool {
-	cmdline, _ := procFile(pid, "cmdline")
-	_, args, _ := bytes.Cut(cmdline, []byte{0})
-	if !bytes.HasPrefix(args, []byte("executor\x00{")) && string(args) != "logmon\x00" {
+	args, _ := read(pid, "cmdline", procfs.Proc.CmdLine)
+	executor := len(args) > 2 && args[1] == "executor" && strings.HasPrefix(args[2], "{")
+	if logmon := len(args) == 2 && args[1] == "logmon"; !executor && !logmon {
 		return false
 	}
-	environ, err := procFile(pid, "environ")
+	environ, err := read(pid, "environ", procfs.Proc.Environ)
 	// A task could take the same arguments, but has its allocation's ID as well.
 	return errors.Is(err, os.ErrPermission) ||
 		lookup(environ, "NOMAD_PLUGIN_MAGIC_COOKIE") != "" && lookup(environ, "NOMAD_ALLOC_ID") != allocID
 }
 
-var dockerCgroup = regexp.MustCompile(`(?m)(?:/|docker-)([0-9a-f]{64})(?:\.scope)?(?:/|$)`)
+var dockerCgroup = regexp.MustCompile(`(?:/|docker-)([0-9a-f]{64})(?:\.scope)?(?:/|$)`)
 
 // inDocker reports whether a process is in a container that drainhold is not in.
 func inDocker(pid int) bool {
-	theirs, _ := procFile(pid, "cgroup")
-	ours, _ := procFile(os.Getpid(), "cgroup")
-	for _, match := range dockerCgroup.FindAllSubmatch(theirs, -1) {
-		if !bytes.Contains(ours, match[1]) {
-			return true
+	theirs, _ := read(pid, "cgroup", procfs.Proc.Cgroups)
+	ours, _ := read(os.Getpid(), "cgroup", procfs.Proc.Cgroups)
+	for _, group := range theirs {
+		for _, match := range dockerCgroup.FindAllStringSubmatch(group.Path, -1) {
+			if !slices.ContainsFunc(ours, func(own procfs.Cgroup) bool { return strings.Contains(own.Path, match[1]) }) {
+				return true
+			}
 		}
 	}
 	return false
@@ -87,7 +97,7 @@ func isOwnKin(pid int, allocID string) bool {
 		p, _ := inspect(ancestor)
 		ancestor = p.parent
 	}
-	if environ, _ := procFile(self, "environ"); lookup(environ, "NOMAD_ALLOC_ID") != allocID {
+	if os.Getenv("NOMAD_ALLOC_ID") != allocID {
 		return false
 	}
 	p, _ := inspect(pid)

@@ -6,6 +6,7 @@ package procs
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -13,12 +14,18 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/witness"
 )
 
-const dockerDriver = "docker"
+const (
+	dockerDriver = "docker"
+	// dirWait bounds a look at the client's directory, whose disk may be dead.
+	dirWait = 2 * time.Second
+)
 
 // Nomad makes a cgroup for every task, but only these drivers put the task in it.
 var cgroupDrivers = []string{"exec", "exec2", "raw_exec", "java", "qemu"}
@@ -79,7 +86,7 @@ func (w *Witness) List(ctx context.Context, query witness.Query) (witness.Findin
 	}
 	s := &survey{
 		query: query, allocDir: w.config.AllocDir(),
-		asked: map[string]witness.Alloc{}, leftovers: map[taskRef]witness.Leftover{}, occupied: map[string]bool{},
+		asked: map[string]witness.Alloc{}, leftovers: map[taskRef]witness.Leftover{}, occupied: map[string]bool{}, placed: map[int]bool{},
 		findings: witness.Findings{Doubts: map[string]string{}, Notes: map[string]string{}},
 	}
 	for _, alloc := range query.Allocs {
@@ -91,16 +98,26 @@ func (w *Witness) List(ctx context.Context, query witness.Query) (witness.Findin
 	// A missing cgroup looks the same whether the task has ended or never had
 	// one, so nothing is gone until the environments agree.
 	if query.Census || slices.ContainsFunc(query.Allocs, func(a witness.Alloc) bool { return !s.occupied[a.ID] }) {
-		hints, err := w.environs.scan(ctx)
+		hints, hung, err := w.environs.scan(ctx)
 		if err != nil {
 			return witness.Findings{}, err
 		}
 		s.addHints(hints)
+		if hung = slices.DeleteFunc(hung, func(pid int) bool { return s.placed[pid] || inDocker(pid) }); len(hung) > 0 {
+			s.unread = fmt.Errorf("process %d may be a task's, but reading its environment hangs; look for a dead mount", hung[0])
+		}
 	}
 	for _, alloc := range query.Allocs {
-		s.qualify(alloc, tree)
+		if s.qualify(alloc, tree); s.unread != nil && !s.hasLeftover(alloc.ID) {
+			s.findings.Doubts[alloc.ID] = s.unread.Error()
+			delete(s.findings.Notes, alloc.ID)
+		}
 	}
 	s.findings.Leftovers = slices.SortedFunc(maps.Values(s.leftovers), func(a, b witness.Leftover) int { return cmp.Compare(a.ID, b.ID) })
+	if query.Census {
+		// The findings still tell the sweep what it can stop.
+		return s.findings, s.unread
+	}
 	return s.findings, nil
 }
 
@@ -112,6 +129,10 @@ type survey struct {
 	leftovers map[taskRef]witness.Leftover
 	// occupied holds the allocations with a process in a cgroup.
 	occupied map[string]bool
+	// placed holds those processes.
+	placed map[int]bool
+	// unread is set if a read hung, so that finding nothing proves nothing.
+	unread   error
 	findings witness.Findings
 }
 
@@ -119,7 +140,10 @@ func (s *survey) hasDir(allocID string) bool {
 	if s.allocDir == "" || !isAllocID(allocID) {
 		return false
 	}
-	info, err := os.Stat(filepath.Join(s.allocDir, allocID))
+	info, err := bounded.Get(s.allocDir, dirWait, func() (os.FileInfo, error) { return os.Stat(filepath.Join(s.allocDir, allocID)) })
+	if errors.Is(err, bounded.ErrHung) {
+		s.unread = err
+	}
 	return err == nil && info.IsDir()
 }
 
@@ -156,6 +180,9 @@ func (s *survey) addCgroups(tree tree) error {
 		}
 		s.occupied[ref.alloc] = true
 		pids := slices.Sorted(maps.Keys(members.task))
+		for _, pid := range pids {
+			s.placed[pid] = true
+		}
 		s.add(ref, ref.String(), describe(ref, pids), pids[0] != outOfSight)
 	}
 	return nil
