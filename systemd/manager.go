@@ -63,6 +63,8 @@ func Inspect(ctx context.Context, name string) (unit Unit, err error) {
 		unit.Loaded = properties["LoadState"] == "loaded"
 		unit.State, _ = properties["ActiveState"].(string)
 		unit.MainPID, _ = properties["MainPID"].(uint32)
+		job, _ := properties["Job"].([]any)
+		unit.Queued = len(job) > 0 && job[0] != uint32(0)
 		return nil
 	})
 	return unit, err

@@ -16,8 +16,8 @@ import (
 	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
-	"github.com/drainhold/drainhold/internal/journal"
-	"github.com/drainhold/drainhold/systemd"
+	"github.com/drainhold/drainhold/internal/hold"
+	"github.com/drainhold/drainhold/internal/wiring"
 )
 
 const idleGCPercent = 40
@@ -44,6 +44,7 @@ func runAgent(ctx context.Context, settings *settingsFlags) error {
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)
 	options := settings.unattended(agent.Service)
+	var systemd wiring.Systemd
 	var running atomic.Pointer[agent.Agent]
 	go systemd.Watchdog(ctx, func(ctx context.Context) bool {
 		a := running.Load()
@@ -52,12 +53,12 @@ func runAgent(ctx context.Context, settings *settingsFlags) error {
 
 	a, err := agent.Start(options)
 	systemd.Ready()
-	if errors.Is(err, journal.ErrLocked) {
+	if errors.Is(err, hold.ErrLocked) {
 		const waiting = "waiting for another drainhold process to release the journal"
 		options.Log.Warn(waiting, "directory", options.Paths.StateDir)
 		systemd.Status(waiting)
 	}
-	for errors.Is(err, journal.ErrLocked) {
+	for errors.Is(err, hold.ErrLocked) {
 		if bootclock.Sleep(ctx, 250*time.Millisecond) != nil {
 			return nil
 		}

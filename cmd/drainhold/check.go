@@ -40,7 +40,7 @@ It prints one line, and exits 0 if passing, 1 for a warning, 2 if critical and
 				if len(args) != 1 || !slices.Contains(api.CheckNames(), args[0]) {
 					return exitError{exitBadCheck, badCheck(args)}
 				}
-				result, err := runCheck(ctx, config.FindPaths(""), args[0])
+				result, err := runCheck(ctx, commandPaths(""), args[0])
 				if err != nil {
 					result = api.CheckResult{Check: args[0], Level: api.CheckCritical, Message: err.Error()}
 				}

@@ -26,7 +26,7 @@ valid, and 2 not valid. Without PATH it checks what the agent would read.`,
 				} else if len(args) == 1 {
 					*path = args[0]
 				}
-				return validateConfig(config.FindPaths(*path))
+				return validateConfig(commandPaths(*path))
 			}
 		},
 	})

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -15,10 +17,12 @@ import (
 type settingsFlags struct {
 	config    string
 	overrides config.Overrides
+	// ownAddress is NOMAD_ADDR before the service's environment is added.
+	ownAddress string
 }
 
 func defineSettings(flags *flag.FlagSet) *settingsFlags {
-	s := &settingsFlags{overrides: config.Overrides{}}
+	s := &settingsFlags{overrides: config.Overrides{}, ownAddress: strings.TrimSpace(os.Getenv("NOMAD_ADDR"))}
 	flags.StringVar(&s.config, "config", "", "The configuration file or directory at `PATH`. Overrides DRAINHOLD_CONFIG.")
 	for _, f := range []struct{ name, variable, usage string }{
 		{"address", "NOMAD_ADDR", "The `URL` of this host's Nomad client."},
@@ -43,10 +47,17 @@ func defineSettings(flags *flag.FlagSet) *settingsFlags {
 	return s
 }
 
-func (s *settingsFlags) paths() config.Paths { return config.FindPaths(s.config) }
+func (s *settingsFlags) paths() config.Paths { return commandPaths(s.config) }
+
+func commandPaths(configFlag string) config.Paths {
+	paths, _ := config.FindServicePaths(configFlag)
+	return paths
+}
 
 // address is the Nomad address that the user named for this command, if any.
-func (s *settingsFlags) address() string { return s.overrides.Get("NOMAD_ADDR") }
+func (s *settingsFlags) address() string {
+	return cmp.Or(strings.TrimSpace(s.overrides["NOMAD_ADDR"]), s.ownAddress)
+}
 
 func durationFlag(flags *flag.FlagSet, target *time.Duration, name, usage string) {
 	flags.Func(name, usage, func(value string) (err error) {

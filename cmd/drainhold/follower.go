@@ -11,13 +11,14 @@ import (
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/hold"
 )
 
 const (
 	// silenceLimit is how long an agent's loop may make no progress.
 	silenceLimit = 10 * time.Second
 	// rejoinWait covers a restart of the agent.
-	rejoinWait  = 15 * time.Second
+	rejoinWait  = hold.ServiceWait + 10*time.Second
 	rejoinRetry = 200 * time.Millisecond
 )
 

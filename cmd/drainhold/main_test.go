@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 )
 
 // isolate points every path and address at something that the test owns.
@@ -92,14 +91,5 @@ func TestConfigValidateListsEachMistakeOnItsOwnLine(t *testing.T) {
 	lines := errorLines(err)
 	if len(lines) != 2 || !strings.HasPrefix(lines[0], path+":1: ") || !strings.HasPrefix(lines[1], path+":3: ") {
 		t.Errorf("got %q, want lines 1 and 3", lines)
-	}
-}
-
-func TestAHookLetsGoEvenIfItsWorkHangs(t *testing.T) {
-	hung := make(chan struct{})
-	defer close(hung)
-	err := within(context.Background(), time.Millisecond, func(context.Context) error { <-hung; return nil })
-	if err == nil || !strings.Contains(err.Error(), "timeout has passed") {
-		t.Errorf("got %v", err)
 	}
 }

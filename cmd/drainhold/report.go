@@ -41,7 +41,7 @@ func defineReport(flags *flag.FlagSet) func(context.Context, []string) error {
 		case len(args) == 1:
 			request.ID = strings.ToValidUTF8(args[0], "\ufffd")
 		}
-		report, err := readReport(ctx, config.FindPaths(""), request)
+		report, err := readReport(ctx, commandPaths(""), request)
 		if err != nil {
 			return err
 		} else if *asJSON {

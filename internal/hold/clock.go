@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/drainhold/drainhold/internal/life"
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/textfile"
 )
 
@@ -30,6 +32,17 @@ func (c ClockCopy) Write(note life.ShutdownNote) {
 	if data, err := json.Marshal(note); err == nil && filepath.IsAbs(string(c)) && os.MkdirAll(filepath.Dir(string(c)), 0o755) == nil {
 		_ = textfile.Write(string(c), data)
 	}
+}
+
+// TimeLeft returns how long a hook may still take, and starts the shutdown's clock
+// if nothing has. It does not touch the disk, which may hang.
+func (c ClockCopy) TimeLeft(clock port.Clock, timeout time.Duration) time.Duration {
+	note, now := c.Read(), clock.Now()
+	if !note.UnderWay(clock.Boot(), now) {
+		note = life.ShutdownNote{Boot: clock.Boot(), EndsAt: now.Add(timeout)}
+		c.Write(note)
+	}
+	return note.Left(now)
 }
 
 // Remove stops the clock.

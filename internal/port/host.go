@@ -57,6 +57,8 @@ type Unit struct {
 	// State is its ActiveState, such as "active" or "failed".
 	State   string
 	MainPID uint32
+	// Queued is set while systemd has a job for it, such as a restart.
+	Queued bool
 }
 
 // Gone reports whether the service has no main process and is not about to get one.

@@ -114,9 +114,9 @@ func (w *Witness) List(ctx context.Context, query witness.Query) (witness.Findin
 		}
 	}
 	s.findings.Leftovers = slices.SortedFunc(maps.Values(s.leftovers), func(a, b witness.Leftover) int { return cmp.Compare(a.ID, b.ID) })
-	if query.Census {
-		// The findings still tell the sweep what it can stop.
-		return s.findings, s.unread
+	// While there is something to stop, the answer is needed. The proof asks again afterwards.
+	if query.Census && s.unread != nil && !slices.ContainsFunc(s.findings.Leftovers, func(l witness.Leftover) bool { return l.Clearable }) {
+		return witness.Findings{}, s.unread
 	}
 	return s.findings, nil
 }

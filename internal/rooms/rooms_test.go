@@ -104,14 +104,14 @@ var packages = map[string]row{
 	"internal/fleet":   {room: service},
 	"internal/health":  {room: service},
 	"internal/metrics": {room: service},
-	"internal/sweep":   {room: service, except: []string{"dockerstop"}},
+	"internal/sweep":   {room: service},
 	"internal/control": {room: front},
 	"internal/view":    {room: front},
 	"internal/config":  {room: settings},
 
-	"agent":           {room: loop, except: []string{"allocwatch", "dockerstop", "systemd", "internal/consul", "internal/wiring"}},
+	"agent":           {room: loop, except: []string{"allocwatch", "dockerstop", "systemd", "internal/wiring"}},
 	"internal/wiring": {room: wiring},
-	"cmd/drainhold":   {room: command, except: []string{"systemd", "internal/journal"}},
+	"cmd/drainhold":   {room: command, also: []string{"internal/hold"}},
 
 	"witness/plugin":            {room: sdk},
 	"witness/plugin/plugintest": {room: sdk, also: []string{"internal/pluginhost"}},

@@ -10,10 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/drainhold/drainhold/dockerstop"
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/bootclock"
-	"github.com/drainhold/drainhold/witness"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 const (
@@ -23,13 +22,10 @@ const (
 	overrun = 2 * time.Second
 )
 
-// Sweep holds what one sweep works with.
-type Sweep struct {
-	Docker    *dockerstop.Docker
-	Processes witness.Witness
-	// Deregister takes an allocation's services out of the local Consul agent.
-	Deregister func(context.Context, drain.Alloc) error
-	Intents    *Intents
+// sweep holds what one sweep works with.
+type sweep struct {
+	port.Local
+	Intents *intents
 	// Allocs are the last known ones.
 	Allocs []drain.Alloc
 	// StrangerTimeout is the kill timeout of a task that neither they nor Docker describe.
@@ -50,9 +46,9 @@ type target struct {
 	processes drain.Leftover
 }
 
-// Run stops everything in stages within the given time, and returns how many
+// run stops everything in stages within the given time, and returns how many
 // allocations it found running.
-func (s *Sweep) Run(ctx context.Context, left time.Duration) int {
+func (s *sweep) run(ctx context.Context, left time.Duration) int {
 	ctx, cancel := context.WithTimeout(ctx, left+overrun)
 	defer cancel()
 	end := time.Now().Add(left)
@@ -79,7 +75,7 @@ func (s *Sweep) Run(ctx context.Context, left time.Duration) int {
 }
 
 // find returns the allocations that still run, each with just its running tasks.
-func (s *Sweep) find(ctx context.Context) []drain.Alloc {
+func (s *sweep) find(ctx context.Context) []drain.Alloc {
 	s.running, s.pauses = map[taskKey]target{}, map[string][]string{}
 	described, known := map[string]drain.Alloc{}, map[string]bool{}
 	for _, alloc := range s.Allocs {
@@ -102,7 +98,7 @@ func (s *Sweep) find(ctx context.Context) []drain.Alloc {
 
 	dockerCtx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	containers, err := s.Docker.Containers(dockerCtx, known)
+	containers, err := s.Runtime.Containers(dockerCtx, known)
 	if err != nil && slices.ContainsFunc(s.Allocs, func(a drain.Alloc) bool { return a.UsesDriver("docker") && !a.Status.Final() }) {
 		s.warn(nil, "cannot look for containers", err)
 	}
@@ -115,7 +111,7 @@ func (s *Sweep) find(ctx context.Context) []drain.Alloc {
 		case ok:
 			add(container.AllocID, task, target{container: container.ID})
 		default:
-			timeout := cmp.Or(s.Docker.StopTimeout(dockerCtx, container.ID), s.StrangerTimeout)
+			timeout := cmp.Or(s.Runtime.StopTimeout(dockerCtx, container.ID), s.StrangerTimeout)
 			add(container.AllocID, drain.Task{Name: container.Name, KillTimeout: timeout}, target{container: container.ID})
 		}
 	}
@@ -148,11 +144,11 @@ func ref(alloc drain.Alloc) *drain.Ref {
 	return &r
 }
 
-func (s *Sweep) warn(alloc *drain.Ref, what string, err error) {
+func (s *sweep) warn(alloc *drain.Ref, what string, err error) {
 	s.Report(drain.Event{Kind: drain.KindWarning, Code: "sweep_failed", Alloc: alloc, Message: what + ": " + err.Error()})
 }
 
-func (s *Sweep) stopAlloc(ctx context.Context, alloc drain.Alloc) {
+func (s *sweep) stopAlloc(ctx context.Context, alloc drain.Alloc) {
 	delayEnds := time.Now().Add(alloc.ShutdownDelay)
 	if alloc.ConsulServices || alloc.Stranger() {
 		deregisterCtx, cancel := context.WithTimeout(ctx, deregisterTimeout)
@@ -181,17 +177,17 @@ func (s *Sweep) stopAlloc(ctx context.Context, alloc drain.Alloc) {
 	}
 	// Docker would start a pause container again at boot.
 	for _, id := range s.pauses[alloc.ID] {
-		if err := s.Docker.Remove(ctx, id); err != nil {
+		if err := s.Runtime.Remove(ctx, id); err != nil {
 			s.warn(ref(alloc), "cannot remove its pause container", err)
 		}
 	}
 }
 
-func (s *Sweep) stopTask(ctx context.Context, alloc drain.Alloc, task drain.Task) error {
+func (s *sweep) stopTask(ctx context.Context, alloc drain.Alloc, task drain.Task) error {
 	runs := s.running[taskKey{alloc.ID, task.Name}]
 	s.Report(drain.Event{Kind: drain.KindStopping, Alloc: ref(alloc),
 		Message: fmt.Sprintf("stopping task %s, within %s", task.Name, task.KillTimeout.Round(100*time.Millisecond))})
-	ending := dockerstop.Exited
+	ending := port.Exited
 	var err error
 	if runs.container == "" {
 		err = s.Processes.Clear(ctx, alloc, runs.processes)
@@ -201,10 +197,10 @@ func (s *Sweep) stopTask(ctx context.Context, alloc drain.Alloc, task drain.Task
 	if err != nil {
 		return err
 	}
-	if ending == dockerstop.Killed {
+	if ending == port.Killed {
 		s.Report(drain.Event{Kind: drain.KindHarm, Code: "killed", Alloc: ref(alloc), Message: "task " + task.Name + " was killed: it did not exit in time"})
 	}
-	if ending != dockerstop.AlreadyEnded && (alloc.Type == drain.Batch || alloc.Type == drain.Sysbatch) {
+	if ending != port.AlreadyEnded && (alloc.Type == drain.Batch || alloc.Type == drain.Sysbatch) {
 		s.Report(drain.Event{Kind: drain.KindHarm, Code: "batch_cut_short", Alloc: ref(alloc), Message: "task " + task.Name + " was cut short, and will run again"})
 	}
 	s.Report(drain.Event{Kind: drain.KindConfirmed, Confirmation: drain.Stopped, Alloc: ref(alloc), Message: "task " + task.Name + " stopped"})
@@ -214,15 +210,18 @@ func (s *Sweep) stopTask(ctx context.Context, alloc drain.Alloc, task drain.Task
 // stopContainer removes a container that it signalled, or Nomad would take its
 // exit status for the work's result. One that ended by itself stays, or its
 // work would run twice.
-func (s *Sweep) stopContainer(ctx context.Context, id string, task drain.Task) (dockerstop.Ending, error) {
+func (s *sweep) stopContainer(ctx context.Context, id string, task drain.Task) (port.Ending, error) {
 	if err := s.Intents.add(id); err != nil {
 		s.warn(nil, "cannot note a container before stopping it", err)
 	}
-	ending, err := s.Docker.Stop(ctx, id, task.KillSignal, task.KillTimeout)
-	if ending != dockerstop.AlreadyEnded {
-		if err := cmp.Or(err, s.Docker.Remove(ctx, id)); err != nil {
+	ending, err := s.Runtime.Stop(ctx, id, task.KillSignal, task.KillTimeout)
+	if ending != port.AlreadyEnded {
+		if err := cmp.Or(err, s.Runtime.Remove(ctx, id)); err != nil {
 			return ending, err
 		}
 	}
-	return ending, cmp.Or(err, s.Intents.drop(id))
+	if err := s.Intents.drop(id); err != nil {
+		s.warn(nil, "cannot drop the note of a container", err)
+	}
+	return ending, err
 }

@@ -1,0 +1,57 @@
+package config
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestTheEnvironmentFileIsReadAsSystemdReadsIt(t *testing.T) {
+	got := parseEnv(`#NO=1
+; NO=2
+export NO=3
+no assignment
+  BARE = a $b # "c"  
+EMPTY=
+TWICE=1
+TWICE=2
+SINGLE='a\"
+NO=4'
+DOUBLE="a\"\$\n\
+b" 'c'd
+JOINED=a\
+b\\\ 
+`)
+	want := map[string]string{"BARE": `a $b # "c"`, "EMPTY": "", "TWICE": "2", "SINGLE": "a\\\"\nNO=4", "DOUBLE": `a"$\nbcd`, "JOINED": `ab\ `}
+	if !maps.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestACommandTakesFromTheServiceOnlyWhatItLacks(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "env")
+	if err := os.WriteFile(file, []byte("NOMAD_TOKEN=service\nDRAINHOLD_STATE_DIR=/srv/state\nCONSUL_HTTP_TOKEN_FILE=/token\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		name, value, token, tokenFile string
+		shared                        bool
+	}{
+		{"NOMAD_TOKEN", "", "service", "/token", true},
+		{"NOMAD_TOKEN", "own", "own", "/token", true},
+		{"CONSUL_HTTP_TOKEN", "own", "service", "", true},
+		{"DRAINHOLD_STATE_DIR", "/srv/state/", "service", "/token", true},
+		{"DRAINHOLD_STATE_DIR", "/elsewhere", "", "", false},
+		{"DRAINHOLD_CONFIG", "/elsewhere", "", "", false},
+	} {
+		for _, name := range []string{"NOMAD_TOKEN", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE", "DRAINHOLD_STATE_DIR", "DRAINHOLD_CONFIG", "DRAINHOLD_SOCKET"} {
+			t.Setenv(name, "")
+		}
+		t.Setenv(c.name, c.value)
+		_, shared := adopt(file, "")
+		if token, tokenFile := os.Getenv("NOMAD_TOKEN"), os.Getenv("CONSUL_HTTP_TOKEN_FILE"); token != c.token || tokenFile != c.tokenFile || shared != c.shared {
+			t.Errorf("%+v: got %q, %q and %t", c, token, tokenFile, shared)
+		}
+	}
+}
