@@ -157,8 +157,6 @@ func (s *store) use(memory *os.File) error {
 			if fresh = first == nil; fresh {
 				return nil
 			}
-			// The pages that the check maps would count as the agent's own for good.
-			defer unix.Syscall(unix.SYS_MADVISE, db.Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED) //nolint:errcheck // It only saves memory.
 			return check(tx)
 		})
 		if fresh {
@@ -171,6 +169,10 @@ func (s *store) use(memory *os.File) error {
 			_ = guard(db.Close)
 		}
 		return err
+	}
+	// The pages that the check has mapped would count as resident for good.
+	if info, err := memory.Stat(); err == nil && !fresh {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, db.Info().Data, uintptr(info.Size()), unix.MADV_DONTNEED)
 	}
 	if s.db, s.memory = db, memory; !fresh {
 		s.onDisk, _, _ = sumPages(s.content(), db.Info().PageSize, nil)
