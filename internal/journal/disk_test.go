@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -106,7 +107,10 @@ func TestAFileThatHangsAtOpeningIsLeftAlone(t *testing.T) {
 		t.Errorf("got trouble %v and events %v", j.Trouble(), j.Events(0, 10))
 	}
 	must(t, os.WriteFile(path, nil, 0))
-	_ = j.Close()
+	for j.disk.do(readLimit, func() error { return nil }) != nil {
+		runtime.Gosched()
+	}
+	must(t, j.Close())
 	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
 		t.Errorf("what could not be read was replaced (%v)", err)
 	}
