@@ -1,5 +1,5 @@
-// Package agent runs the rules of package drain against the real world. One
-// goroutine, the loop, owns the rules' state; all I/O but the journal's happens
+// Package agent runs the rules of a node's life and drains against the real world.
+// One goroutine, the loop, owns their state; all I/O but the journal's happens
 // elsewhere and reports back to it.
 //
 // `drainhold agent` runs it as a service. A command that finds no service runs
@@ -7,6 +7,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,12 +17,14 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/drainhold/drainhold/allocwatch"
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/doctor"
 	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/internal/life"
+	"github.com/drainhold/drainhold/internal/outbox"
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/text"
 	"github.com/drainhold/drainhold/internal/wiring"
 )
@@ -55,13 +58,38 @@ type Options struct {
 	Log       hclog.Logger
 }
 
+// world is all that an agent reaches outside itself, its own files and sockets aside.
+type world struct {
+	clock   port.Clock
+	systemd port.Systemd
+	units   port.Units
+	adapt   func(config.Config, hclog.Logger) adapters
+}
+
+// adapters are those that follow from the settings.
+type adapters interface {
+	doctor.Setup
+	Identify(context.Context) (port.Host, error)
+	Link(port.Host, wiring.InUse) wiring.Link
+	Close()
+}
+
+// setup is the settings in force.
+type setup struct {
+	adapters
+	config  config.Config
+	reloads int
+}
+
 // Agent implements the local API.
 type Agent struct {
+	world
 	role    Role
 	paths   config.Paths
 	version string
 	log     hclog.Logger
 	journal *journal.Journal
+	outbox  outbox.Outbox
 
 	// ctx ends when the agent closes, and tasks counts what must end before that.
 	ctx         context.Context
@@ -70,27 +98,19 @@ type Agent struct {
 	stopServing func()
 
 	inbox    chan func()
-	setup    atomic.Pointer[wiring.Setup]
+	setup    atomic.Pointer[setup]
 	link     atomic.Pointer[link]
 	cached   atomic.Pointer[cachedState]
 	problems problems
 	vitals   vitals
-	// returnWait is what the node's return to service waits for, if it is under way.
-	returnWait atomic.Pointer[string]
 	// wrote fires after new events.
-	wrote, shutdownBegan, returnDue signal
+	wrote signal
 	// relink asks for the local Nomad client to be identified again.
 	relink chan struct{}
-	// nodeTurn is held during each change to the node, so that two cannot cross.
-	nodeTurn chan struct{}
 	// lingering is set while a read goes on that the rules may have given up on.
 	lingering atomic.Bool
-	outbox    outbox
 	// keepLinked starts stayLinked, which a command needs only during a drain.
-	keepLinked       sync.Once
-	watchingShutdown sync.Once
-
-	slots slotKeeper
+	keepLinked sync.Once
 
 	loopState
 }
@@ -100,6 +120,12 @@ var _ control.Agent = (*Agent)(nil)
 // Start starts an agent. It does not wait for Nomad, Docker or D-Bus. It fails
 // with an error that matches journal.ErrLocked if another one is running.
 func Start(options Options) (*Agent, error) {
+	return start(options, world{wiring.Clock{}, wiring.Systemd{}, wiring.Systemd{}, func(c config.Config, log hclog.Logger) adapters {
+		return wiring.Start(c, log)
+	}})
+}
+
+func start(options Options, w world) (*Agent, error) {
 	open := journal.Open
 	if options.Role == Observer || options.Role == Usurper {
 		open = journal.Peek
@@ -109,43 +135,84 @@ func Start(options Options) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{
-		role: options.Role, paths: options.Paths, version: options.Version, log: options.Log, journal: j,
-		inbox: make(chan func(), 64), relink: make(chan struct{}, 1), nodeTurn: make(chan struct{}, 1),
+		world: w, role: options.Role, paths: options.Paths, version: options.Version, log: options.Log, journal: j,
+		inbox: make(chan func(), 64), relink: make(chan struct{}, 1),
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	a.drainCtx, a.endDrain = a.ctx, func() {}
-	a.setup.Store(wiring.Start(options.Config, a.log))
-	a.machine = drain.New(bootclock.Now(), a.settings(), nil, j.Allocs())
-	if drains := j.Drains(); len(drains) > 0 {
-		a.record = &drains[len(drains)-1]
-		a.restoreTerms()
-	}
+	a.setup.Store(&setup{adapters: a.adapt(options.Config, a.log), config: options.Config})
 	a.cached.Store(&cachedState{})
-	a.prepareExaminer()
+	a.vitals.examiner = doctor.Examiner{Agent: examinee{a}, Clock: a.clock, Units: a.units}
 
-	a.startOutbox()
 	if aside := j.SetAside(); aside != "" {
-		a.write(warning("journal_damaged", "the journal was damaged, and has been set aside as "+aside))
+		a.say(warning("journal_damaged", "the journal was damaged, and has been set aside as "+aside))
 	}
-	if a.problems.set(configProblem, options.ConfigErr) && options.ConfigErr != nil {
-		a.write(warning("config", options.ConfigErr.Error()))
+	if a.problems.set(configProblem, options.ConfigErr) {
+		a.say(warning("config", options.ConfigErr.Error()))
 	}
 	if a.role != Observer {
+		a.startOutbox()
 		if a.stopServing, err = control.Serve(a.paths.Sockets(), a); err != nil {
-			a.problems.set(socketProblem, err)
-			a.log.Warn(text.Clean(err.Error()))
+			a.complain(socketProblem, err)
 		}
 	}
 	if a.role == Service {
-		a.startService()
+		a.keepLinked.Do(func() { a.tasks.Go(a.stayLinked) })
+		a.startMonitoring()
+		a.tasks.Go(a.holdShutdowns)
 	}
 	a.tasks.Go(a.loop)
 	return a, nil
 }
 
+func (a *Agent) startOutbox() {
+	a.outbox = outbox.Outbox{
+		Journal: a.journal, Version: a.version, Wrote: a.wrote.next, Node: a.awaitNode, Say: a.say,
+		Trouble: func(outlet string, err error) { a.complain(part(outlet), err) },
+		Settings: func() outbox.Settings {
+			s := a.setup.Load()
+			return outbox.Settings{
+				NodeMeta: s.config.NodeMeta, WebhookURL: s.config.Webhook.URL, WebhookTokenFile: s.config.Webhook.TokenFile,
+				Broken: a.problems.get(configProblem) != nil, Reloads: s.reloads,
+			}
+		},
+	}
+	a.outbox.Start(a.ctx, &a.tasks)
+}
+
+// holdShutdowns keeps the delay lock, and drains under it.
+func (a *Agent) holdShutdowns() {
+	a.systemd.HoldShutdowns(a.ctx, port.Holder{
+		Shutdown: func(ctx context.Context) {
+			if ticket, err := a.holdShutdown(ctx, a.newAsk(control.DrainRequest{})); err == nil {
+				a.awaitVerdict(ctx, ticket)
+			}
+		},
+		Cancelled: func() { a.post(func() { a.life.DoubtShutdown() }) },
+		Locked: func(err error) {
+			a.vitals.locked.Store(err == nil)
+			if a.ctx.Err() == nil && a.problems.set(lockProblem, err) && err != nil {
+				a.log.Warn("no delay lock is held", "reason", text.Clean(err.Error()))
+			}
+		},
+	})
+}
+
+// awaitVerdict also returns if the shutdown is called off. It reads the journal,
+// which has the verdict even if the rules can no longer be stepped.
+func (a *Agent) awaitVerdict(ctx context.Context, ticket life.Ticket) {
+	if ticket.DrainID == "" {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a.tasks.Go(func() { _ = a.await(ctx, func() bool { return !a.life.Holds(ticket) }); cancel() })
+	_ = a.Follow(ctx, ticket.After, func(e *drain.Event) bool { return e == nil || e.Drain != ticket.DrainID || e.Verdict == nil })
+}
+
 // Close stops the agent. A drain under way stays in the journal for the next one.
 func (a *Agent) Close() {
-	a.flushOutbox()
+	a.outbox.Flush()
 	a.cancel()
 	if a.stopServing != nil {
 		a.stopServing()
@@ -164,18 +231,19 @@ func (a *Agent) Reload(c config.Config, err error) {
 	}
 	a.problems.set(configProblem, err)
 	if err != nil {
-		a.emit(warning("config", err.Error()))
+		a.say(warning("config", err.Error()))
 		return
 	}
-	next := wiring.Start(c, a.log)
+	next := &setup{a.adapt(c, a.log), c, a.setup.Load().reloads + 1}
 	old := a.setup.Swap(next)
 	a.post(func() {
-		if l := a.link.Load(); l != nil && config.SameNomad(old.Config.Nomad.Address, c.Nomad.Address) {
+		if l := a.link.Load(); l != nil && config.SameNomad(old.config.Nomad.Address, c.Nomad.Address) {
 			a.attach(next, l.host)
 		} else {
 			a.detach()
+			a.life.Configure(a.settings(port.Host{}))
 		}
-		a.write(notice("config", "the configuration was reloaded"))
+		a.life.Say(notice("config", "the configuration was reloaded"))
 	})
 	a.requestRelink()
 	old.Close()
@@ -184,13 +252,16 @@ func (a *Agent) Reload(c config.Config, err error) {
 // Alive reports whether the loop answers before the context ends.
 func (a *Agent) Alive(ctx context.Context) bool { return a.call(ctx, func() {}) == nil }
 
-func (a *Agent) config() config.Config { return a.setup.Load().Config }
+func (a *Agent) config() config.Config { return a.setup.Load().config }
 
-func (a *Agent) settings() drain.Settings {
+func (a *Agent) settings(host port.Host) life.Settings {
 	c := a.config()
-	return drain.Settings{
-		ServerPatience: c.Shutdown.ServerWait, RerunBatch: c.Shutdown.RerunBatch,
-		CapacityWait: c.Drain.CapacityWait, Seed: rand.Uint64(),
+	return life.Settings{
+		Rules: drain.Settings{
+			ServerPatience: c.Shutdown.ServerWait, RerunBatch: c.Shutdown.RerunBatch, CapacityWait: c.Drain.CapacityWait, Seed: rand.Uint64(),
+		},
+		ShutdownTimeout: c.Shutdown.Timeout, WaitReplacements: c.Drain.WaitReplacements, ResumeAfterShutdown: c.Boot.Resume,
+		Group: cmp.Or(c.Fleet.Group, host.Pool, "default"), Namespace: c.Fleet.Namespace, SlotWait: c.Fleet.SlotWait, WindowOpens: c.Fleet.Window.Opens,
 	}
 }
 
@@ -204,8 +275,8 @@ func (a *Agent) checkAddress(address string) error {
 
 // final reports whether asking Nomad again in a moment would give the same error.
 func final(err error) bool {
-	return errors.Is(err, drain.ErrRefused) || errors.Is(err, allocwatch.ErrNoAgent) || errors.Is(err, allocwatch.ErrWrongAgent) ||
-		errors.Is(err, allocwatch.ErrSetup)
+	return errors.Is(err, drain.ErrRefused) || errors.Is(err, port.ErrNoAgent) || errors.Is(err, port.ErrWrongAgent) ||
+		errors.Is(err, port.ErrSetup)
 }
 
 func notice(code, message string) drain.Event {

@@ -21,7 +21,7 @@ func (a *Agent) Doctor(ctx context.Context, nomadAddress string) (doctor.Report,
 	if nomadErr == nil {
 		nomadErr = a.awaitJobs(ctx)
 	} else if ctx.Err() == nil && final(nomadErr) {
-		a.nomadFailed(nomadErr)
+		a.complain(nomadProblem, nomadErr)
 	}
 	return a.vitals.examiner.Afresh(ctx, nomadErr), ctx.Err()
 }
@@ -32,7 +32,7 @@ func (a *Agent) awaitJobs(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, jobsTimeout)
 	defer cancel()
 	_ = a.refresh(ctx)
-	if a.await(ctx, func() bool { f := a.machine.Freshness(); return f.Read != 0 && f.Looked != 0 }) != nil {
+	if a.await(ctx, func() bool { f := a.life.Rules().Freshness(); return f.Read != 0 && f.Looked != 0 }) != nil {
 		return api.Problem{Cause: "the node's allocations could not be read in time", Cure: "check that Nomad's client can reach its servers"}
 	}
 	return nil
@@ -52,8 +52,8 @@ func (a examinee) Basis() doctor.Basis {
 
 func (a examinee) Jobs(ctx context.Context) (node doctor.Node, err error) {
 	err = a.call(ctx, func() {
-		node.Allocs = a.machine.Present()
-		if shortfall, short := a.machine.ShutdownShortfall(a.config().Shutdown.Timeout); short {
+		node.Allocs = a.life.Rules().Present()
+		if shortfall, short := a.life.Rules().ShutdownShortfall(a.config().Shutdown.Timeout); short {
 			node.Shortfall = &shortfall
 		}
 	})
@@ -81,16 +81,10 @@ type examinedLink struct {
 }
 
 func (l examinedLink) Client() doctor.Client {
-	c := doctor.Client{Host: l.host, Facts: l.Node.Facts(), Docker: l.Docker, CheckConsul: l.Consul.Check}
+	c := doctor.Client{Host: l.host, Facts: l.Node.Facts(), Node: l.Node, Docker: l.docker(), CheckConsul: l.CheckConsul}
 	_, c.TwoDockers = l.witnesses["nomad-docker"]
 	if node := l.agent.cached.Load().status.Node; node != nil {
 		c.Unhealthy = node.UnhealthyDrivers
-	}
-	c.WrongDocker = func(ctx context.Context) error {
-		if err := l.checkDocker(ctx); errors.Is(err, errWrongDocker) {
-			return err
-		}
-		return nil
 	}
 	return c
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/drainhold/drainhold/internal/doctor"
 	"github.com/drainhold/drainhold/internal/health"
 	"github.com/drainhold/drainhold/internal/metrics"
-	"github.com/drainhold/drainhold/internal/wiring"
 )
 
 // vitals is what the checks need beside the loop's cached state.
@@ -21,11 +20,6 @@ type vitals struct {
 	// changedAt is a drain.Instant: see health.State.Changed.
 	changedAt atomic.Int64
 	examiner  doctor.Examiner
-}
-
-// prepareExaminer comes before the agent answers anyone.
-func (a *Agent) prepareExaminer() {
-	a.vitals.examiner = doctor.Examiner{Agent: examinee{a}, Clock: wiring.Clock{}, Units: wiring.Systemd{}}
 }
 
 // startMonitoring starts all that lets others watch the service.
@@ -57,7 +51,7 @@ func (a *Agent) healthState() health.State {
 	facts, examined := a.vitals.examiner.Latest()
 	cached := a.cached.Load()
 	return health.State{
-		Now: a.vitals.examiner.Clock.Now(), Stepped: cached.at, Snapshot: cached.status.Snapshot, Freshness: cached.freshness,
+		Now: a.clock.Now(), Stepped: cached.at, Snapshot: cached.status.Snapshot, Freshness: cached.freshness,
 		NomadErr: facts.NomadErr, Changed: drain.Instant(a.vitals.changedAt.Load()),
 		Examined: examined, Report: doctor.Examine(facts), Allocs: facts.Allocs, Locked: a.vitals.locked.Load(),
 	}
@@ -67,7 +61,7 @@ func (a *Agent) metricsState() metrics.State {
 	h := a.healthState()
 	s := metrics.State{
 		Version: a.version, Now: h.Now, Heard: h.Freshness.Heard, Snapshot: h.Snapshot, Outstanding: h.Outstanding(),
-		Report: h.Report, Locked: h.Locked, Check: h.Check, Turn: a.describeTurn(),
+		Report: h.Report, Locked: h.Locked, Check: h.Check, Turn: a.cached.Load().status.Fleet,
 	}
 	if l := a.link.Load(); l != nil {
 		s.Witnesses = slices.Collect(maps.Keys(l.witnesses))
@@ -75,16 +69,19 @@ func (a *Agent) metricsState() metrics.State {
 	return s
 }
 
-// distrustNode keeps the node from counting as drained until the function that
-// it returns has been called, and the node has then been read again.
-func (a *Agent) distrustNode() (changed func()) {
+// distrustNode keeps a node that is being changed from counting as drained until
+// the function that it returns has been called, and the node has been read again.
+func (a *Agent) distrustNode(changing bool) (changed func()) {
+	if !changing {
+		return func() {}
+	}
 	a.vitals.changedAt.Store(int64(drain.Never))
 	return func() {
-		a.vitals.changedAt.Store(int64(a.vitals.examiner.Clock.Now()))
+		a.vitals.changedAt.Store(int64(a.clock.Now()))
 		a.post(func() {
 			// A drain reads by itself.
-			if _, running := a.machine.Current(); !running {
-				a.machine.Refresh(a.vitals.examiner.Clock.Now())
+			if a.drainID == "" {
+				a.life.Rules().Refresh(a.clock.Now())
 			}
 		})
 	}

@@ -3,14 +3,15 @@ package agent
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/drainhold/drainhold/allocwatch"
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/text"
 	"github.com/drainhold/drainhold/internal/wiring"
 	"github.com/drainhold/drainhold/witness"
@@ -24,15 +25,19 @@ const (
 	lastIdentifyRetry  = 5 * time.Second
 )
 
-const hostKey = journal.Host
+// dockerKey is the last boot in which Nomad's Docker was seen. Its containers can
+// outlive both the daemon and Nomad's knowledge of it, but not the boot.
+const dockerKey journal.Key[string] = "docker"
 
 var errNoLink = errors.New("the local Nomad client has not answered yet")
 
 // link is the identified Nomad client, with all that depends on it.
 type link struct {
 	wiring.Link
-	setup *wiring.Setup
-	host  allocwatch.Host
+	setup *setup
+	host  port.Host
+	// saved is set once the journal has the host.
+	saved bool
 	// dockerSeen is set if Docker has been in use since boot.
 	dockerSeen atomic.Bool
 	witnesses  map[string]witness.Witness
@@ -47,16 +52,16 @@ func (a *Agent) connect(ctx context.Context) (*link, error) {
 	s := a.setup.Load()
 	identifyCtx, cancel := context.WithTimeout(ctx, identifyTimeout)
 	defer cancel()
-	host, err := s.Nomad.Identify(identifyCtx)
+	host, err := s.Identify(identifyCtx)
 	if err != nil {
-		a.nomadFailed(err)
-		if errors.Is(err, allocwatch.ErrWrongAgent) {
+		a.complain(nomadProblem, err)
+		if errors.Is(err, port.ErrWrongAgent) {
 			a.post(a.detach)
 		}
 		return nil, err
 	}
 	var l *link
-	err = a.call(ctx, func() {
+	err = a.change(ctx, func() {
 		if l = a.link.Load(); s == a.setup.Load() && (l == nil || l.host != host || l.setup != s) {
 			l = a.attach(s, host)
 		} else if l != nil && a.problems.get(nomadProblem) != nil {
@@ -70,33 +75,44 @@ func (a *Agent) connect(ctx context.Context) (*link, error) {
 	return l, err
 }
 
-func (a *Agent) nomadFailed(err error) {
-	if a.ctx.Err() == nil && a.problems.set(nomadProblem, err) {
-		a.log.Warn(text.Clean(err.Error()))
-	}
-}
-
-func (a *Agent) attach(s *wiring.Setup, host allocwatch.Host) *link {
+func (a *Agent) attach(s *setup, host port.Host) *link {
 	a.detach()
 	l := &link{setup: s, host: host, witnesses: map[string]witness.Witness{}, stopWatching: func() {}}
 	l.ctx, l.cancel = context.WithCancel(a.ctx)
 	seenIn, _ := dockerKey.Get(a.journal)
-	l.dockerSeen.Store(seenIn == bootclock.BootID())
+	l.dockerSeen.Store(seenIn == a.clock.Boot())
 	l.Link = s.Link(host, wiring.InUse{Docker: l.dockerSeen.Load, Consul: func() bool { return l.Node.Facts().Consul }})
-	var sources []drain.Source
 	for _, w := range l.Witnesses {
-		source := w.Source()
-		l.witnesses[source.Name], sources = w, append(sources, source)
+		l.witnesses[w.Source().Name] = w
 	}
 	a.link.Store(l)
-	a.machine.Configure(a.settings(), sources)
-	a.machine.Refresh(bootclock.Now())
-	if kept, _ := hostKey.Get(a.journal); kept != host {
-		a.journal.Write(hostKey.Set(host))
-	}
+	a.introduce(l)
 	a.log.Debug("found the local Nomad client", "node", host.NodeID, "version", text.Clean(host.Version))
 	a.watch(l)
 	return l
+}
+
+// introduce tells the rules of a link.
+func (a *Agent) introduce(l *link) {
+	var sources []drain.Source
+	for _, w := range l.Witnesses {
+		sources = append(sources, w.Source())
+	}
+	a.life.Attach(l.host.NodeID, a.settings(l.host), sources)
+}
+
+// noteDocker runs in the loop.
+func (a *Agent) noteDocker() {
+	l := a.link.Load()
+	if l == nil || l.dockerSeen.Load() {
+		return
+	}
+	// A client that started while the daemon was dead has not detected it.
+	facts := l.Node.Facts()
+	if slices.Contains(facts.Detected, "docker") || (slices.Contains(facts.Loaded, "docker") && l.DockerSocket) {
+		l.dockerSeen.Store(true)
+		a.journal.Write(dockerKey.Set(a.clock.Boot()))
+	}
 }
 
 // detach leaves the rules their witnesses, which then read as unknown.
@@ -111,12 +127,12 @@ func (a *Agent) watch(l *link) {
 	ctx, cancel := context.WithCancel(l.ctx)
 	l.stopWatching = cancel
 	a.tasks.Go(func() {
-		l.Node.Follow(ctx, bootclock.Now, func(view drain.View, err error) {
+		l.Node.Follow(ctx, a.clock.Now, func(view drain.View, err error) {
 			if err != nil {
-				a.nomadFailed(err)
-				a.post(func() { a.machine.ObserveFailure(err) })
+				a.complain(nomadProblem, err)
+				a.post(func() { a.life.ObserveFailure(err) })
 				// Only the local agent's absence is mended by finding it again.
-				if errors.Is(err, allocwatch.ErrNoAgent) || errors.Is(err, allocwatch.ErrNoNode) {
+				if errors.Is(err, port.ErrNoAgent) || errors.Is(err, port.ErrNoNode) {
 					a.requestRelink()
 				}
 				return
@@ -124,7 +140,7 @@ func (a *Agent) watch(l *link) {
 			a.post(func() {
 				if ctx.Err() == nil {
 					a.problems.set(nomadProblem, nil)
-					a.machine.Observe(bootclock.Now(), view)
+					a.life.Observe(view, l.Node.Facts().Drivers)
 				}
 			})
 		})
@@ -140,22 +156,19 @@ func (a *Agent) requestRelink() {
 
 // stayLinked finds the local client, and finds it again whenever it has been away.
 func (a *Agent) stayLinked() {
-	retry := firstIdentifyRetry
+	retry := backoff.ExponentialBackOff{InitialInterval: firstIdentifyRetry * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3}
 	for {
-		_, err := a.connect(a.ctx)
-		if err != nil {
+		if _, err := a.connect(a.ctx); err != nil {
 			// A refusal costs the servers a request each time.
-			longest := lastIdentifyRetry
-			if _, running := a.cachedDrain(); errors.Is(err, drain.ErrRefused) && !running {
-				longest *= 4
+			if retry.MaxInterval = lastIdentifyRetry * 3 / 4; errors.Is(err, drain.ErrRefused) && a.cached.Load().status.Drain == nil {
+				retry.MaxInterval *= 4
 			}
-			if a.sleep(a.ctx, retry/2+rand.N(retry/2)) != nil {
+			if a.sleep(a.ctx, retry.NextBackOff()) != nil {
 				return
 			}
-			retry = min(2*retry, longest)
 			continue
 		}
-		retry = firstIdentifyRetry
+		retry.Reset()
 		if a.sleep(a.ctx, time.Second) != nil {
 			return
 		}
@@ -177,4 +190,24 @@ func (a *Agent) linked() (*link, error) {
 		return nil, err
 	}
 	return nil, errNoLink
+}
+
+// awaitNode waits for the link, since what an earlier process left is due before there is one.
+func (a *Agent) awaitNode(ctx context.Context) (port.Node, port.Host, error) {
+	_ = a.await(ctx, func() bool { _, err := a.linked(); return !errors.Is(err, errNoLink) })
+	l, err := a.linked()
+	if err != nil {
+		return nil, port.Host{}, err
+	}
+	return l.Node, l.host, nil
+}
+
+// nomadIsGone reports whether an error means that waiting for Nomad is useless:
+// nothing listens, and systemd is not starting it.
+func (a *Agent) nomadIsGone(ctx context.Context, err error) bool {
+	if !errors.Is(err, port.ErrNoAgent) {
+		return false
+	}
+	unit, err := a.systemd.Inspect(ctx, a.config().Nomad.Unit)
+	return err != nil || unit.Gone()
 }

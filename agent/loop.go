@@ -2,28 +2,40 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/bootclock"
-	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/hold"
 	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/internal/life"
 	"github.com/drainhold/drainhold/internal/text"
 )
 
-// longestSleep keeps the cached state young enough to show that the loop runs.
-const longestSleep = 5 * time.Second
+const (
+	// longestSleep keeps the cached state young enough to show that the loop runs.
+	longestSleep = 5 * time.Second
+	// After a panic the rules start again from the journal. A drain that has seen
+	// mostPanics is ended, so that a shutdown goes on to the sweep.
+	panicPause = time.Second
+	mostPanics = 3
+)
 
-// loopState is touched only by the loop, and by Start before the loop runs.
+var errPanic = errors.New("internal error, please report it")
+
+// loopState is touched only by the loop.
 type loopState struct {
-	machine *drain.Machine
-	// record is the newest drain, finished or not.
-	record *journal.Record
+	// life is nil at the start and after a panic, and saved is what the journal has of it.
+	life  *life.Machine
+	saved life.Memory
 	// drainCtx ends with the drain under way, and its requests with it.
+	drainID  string
 	drainCtx context.Context
 	endDrain context.CancelFunc
+	panics   int
 	wake     drain.Instant
 	waiters  []func() bool
 	// diskTroubleTold is the drain, if any, whose timeline says that the disk fails.
@@ -36,124 +48,114 @@ func (a *Agent) loop() {
 	for {
 		select {
 		case do := <-a.inbox:
-			do()
+			a.guard(do)
 			// One step serves all that has come in.
 			for range len(a.inbox) {
-				(<-a.inbox)()
+				a.guard(<-a.inbox)
 			}
 		case <-timer.C:
 		case <-a.ctx.Done():
 			return
 		}
-		a.step()
-		timer.Reset(min(a.wake.Sub(bootclock.Now()), longestSleep))
+		a.guard(a.step)
+		timer.Reset(min(a.wake.Sub(a.clock.Now()), longestSleep))
 	}
 }
 
-// post has the loop run a function, and does not wait for it.
-func (a *Agent) post(do func()) {
-	select {
-	case a.inbox <- do:
-	case <-a.ctx.Done():
-	}
-}
-
-// call has the loop run a function. After an error that function has not run,
-// and never will.
-func (a *Agent) call(ctx context.Context, do func()) error {
-	var claim sync.Once
-	done := make(chan struct{})
-	run := func() { claim.Do(func() { defer close(done); do() }) }
-	inbox := a.inbox
-	for {
-		var err error
-		select {
-		case inbox <- run:
-			inbox = nil
-			continue
-		case <-done:
-			return nil
-		case <-ctx.Done():
-			err = ctx.Err()
-		case <-a.ctx.Done():
-			err = control.ErrGone
-		}
-		ran := true
-		claim.Do(func() { ran = false })
-		if ran {
-			return nil
-		}
-		return err
-	}
-}
-
-// await waits until a condition holds. The loop tests it after each step.
-func (a *Agent) await(ctx context.Context, holds func() bool) error {
-	met := make(chan struct{})
-	a.post(func() {
-		a.waiters = append(a.waiters, func() bool {
-			if ctx.Err() == nil && !holds() {
-				return false
+// guard treats a panic in the rules as a crash without the exit, which would let the host go down.
+func (a *Agent) guard(do func()) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			a.log.Error("the rules have failed, and start again from the journal", "cause", cause, "stack", string(debug.Stack()))
+			a.life, a.panics, a.wake = nil, a.panics+1, a.clock.Now().Add(panicPause)
+			if records := a.journal.OwnDrains(); a.panics >= mostPanics && len(records) > 0 && records[len(records)-1].State.Verdict == nil {
+				record := records[len(records)-1]
+				last := record.Close(a.journal.EventsOf(record), drain.OutcomeInterrupted, fmt.Sprintf("%v: %v", errPanic, cause))
+				a.commit(journal.Change{Drains: []journal.Record{record}, Events: []drain.Event{last}})
 			}
-			close(met)
-			return true
-		})
-	})
-	select {
-	case <-met:
-		return ctx.Err()
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-a.ctx.Done():
-		return control.ErrGone
+		}
+	}()
+	if a.life == nil {
+		a.startLife()
+	}
+	a.life.Advance(a.now())
+	do()
+}
+
+func (a *Agent) now() life.Moment { return life.Moment{At: a.clock.Now(), Wall: time.Now().UTC()} }
+
+func (a *Agent) startLife() {
+	host, _ := journal.Host.Get(a.journal)
+	a.saved = a.journal.Memory()
+	start := life.Start{
+		Now: a.now(), Boot: a.clock.Boot(), Resident: a.role == Service, Settings: a.settings(host),
+		Memory: a.saved, NodeID: host.NodeID, Records: a.journal.OwnDrains(), Allocs: a.journal.Allocs(), Last: a.journal.Last(),
+	}
+	if n := len(start.Records); n > 0 {
+		start.Events = a.journal.EventsOf(start.Records[n-1])
+	}
+	if note := a.shutdownClock().Read(); note.UnderWay(start.Boot, start.Now.At) {
+		start.Memory.Shutdown = note
+	}
+	a.life = life.New(start)
+	a.life.TakeUp(a.drainID)
+	if l := a.link.Load(); l != nil {
+		a.introduce(l)
 	}
 }
 
-// sleep fails if the context or the agent ends first.
-func (a *Agent) sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-a.ctx.Done():
-		return control.ErrGone
-	}
-}
+func (a *Agent) shutdownClock() hold.ClockCopy { return hold.CopyBeside(a.paths.Socket) }
 
 // step writes down what the rules decided, then shows it, and only then acts.
 func (a *Agent) step() {
 	a.noteDocker()
-	work := a.machine.Step(bootclock.Now())
-	a.wake = work.Wake
-	change := journal.Change{Events: work.Events, Remember: work.Remember, Forget: work.Forget}
-	if work.State != nil {
-		a.recordState(*work.State, &change)
+	work := a.life.Step()
+	a.wake = work.Rules.Wake
+	a.save(work)
+	if state, _ := a.life.Rules().Current(); state.ID != a.drainID {
+		a.endDrain()
+		a.drainID, a.panics = state.ID, 0
+		a.drainCtx, a.endDrain = context.WithCancel(a.ctx)
+		a.keepLinked.Do(func() { a.tasks.Go(a.stayLinked) })
 	}
-	a.commit(change)
+	for _, action := range work.Rules.Actions {
+		a.launchForDrain(action)
+	}
 	for _, action := range work.Actions {
-		a.launch(action)
+		a.launchForLife(action)
 	}
 	a.reportDiskTrouble()
-	a.refreshCache(work.State != nil)
+	a.refreshCache(len(work.Records) > 0)
 	a.waiters = slices.DeleteFunc(a.waiters, func(over func() bool) bool { return over() })
 }
 
-// recordState adds a drain's new state to a change, with all that follows from it.
-func (a *Agent) recordState(state drain.State, change *journal.Change) {
-	if a.record == nil || a.record.State.ID != state.ID {
-		first := max(0, slices.IndexFunc(change.Events, func(e drain.Event) bool { return e.Drain == state.ID }))
-		a.record = &journal.Record{Boot: bootclock.BootID(), First: a.journal.Last() + 1 + uint64(first), StartedAt: time.Now().UTC()}
+func (a *Agent) save(work life.Work) {
+	change := journal.Change{
+		Events: work.Rules.Events, Drains: work.Records, Remember: work.Rules.Remember, Forget: work.Rules.Forget,
+		Notes: journal.Changes(a.saved, work.Memory),
 	}
-	a.record.State = state
-	if state.Verdict != nil {
-		a.record.EndedAt = time.Now().UTC()
-		a.endDrain()
+	if l := a.link.Load(); l != nil && !l.saved {
+		// In one transaction with what a new node ID disowns.
+		l.saved = true
+		if kept, _ := journal.Host.Get(a.journal); kept != l.host {
+			change.Notes = append(change.Notes, journal.Host.Set(l.host))
+		}
 	}
-	change.Drains = append(change.Drains, *a.record)
-	change.Notes = slices.Concat(change.Notes, a.returnNotes(*a.record), a.shutdownNotes(state), []journal.Note{inServiceKey.Delete()})
+	if work.Disowned {
+		for _, alloc := range a.journal.Allocs() {
+			change.Forget = append(change.Forget, alloc.ID)
+		}
+	}
+	switch note := work.Memory.Shutdown; note {
+	case a.saved.Shutdown:
+	case life.ShutdownNote{}:
+		a.clock.BootGoesOn()
+		a.shutdownClock().Remove()
+	default:
+		a.shutdownClock().Write(note)
+	}
+	a.saved = work.Memory
+	a.commit(change)
 }
 
 func (a *Agent) commit(change journal.Change) {
@@ -166,52 +168,14 @@ func (a *Agent) commit(change journal.Change) {
 	}
 }
 
-// write records events from the loop. They become part of a drain under way.
-func (a *Agent) write(events ...drain.Event) {
-	if state, running := a.machine.Current(); running {
-		for i := range events {
-			events[i].Drain, events[i].Elapsed = state.ID, bootclock.Now().Sub(state.Started).Round(time.Millisecond).Seconds()
-		}
-	}
-	a.commit(journal.Change{Events: events})
-}
-
-// emit records an event from any other goroutine.
-func (a *Agent) emit(event drain.Event) { a.post(func() { a.write(event) }) }
-
 func (a *Agent) reportDiskTrouble() {
-	trouble := a.journal.Trouble()
-	state, _ := a.machine.Current()
+	trouble, id := a.journal.Trouble(), a.drainID
+	a.life.Written(trouble)
 	switch a.problems.set(journalProblem, trouble); {
 	case trouble == nil:
 		a.diskTroubleTold = nil
-	case a.diskTroubleTold == nil || (state.ID != "" && *a.diskTroubleTold != state.ID):
-		a.diskTroubleTold = &state.ID
-		a.write(warning("journal", text.Clean(trouble.Error())+"; going on without it, so a crash or a reboot would lose what happens now"))
-	}
-}
-
-// signal wakes any number of waiters.
-type signal struct {
-	mu      sync.Mutex
-	waiting chan struct{}
-}
-
-// next returns a channel that the next fire closes.
-func (s *signal) next() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.waiting == nil {
-		s.waiting = make(chan struct{})
-	}
-	return s.waiting
-}
-
-func (s *signal) fire() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.waiting != nil {
-		close(s.waiting)
-		s.waiting = nil
+	case a.diskTroubleTold == nil || (id != "" && *a.diskTroubleTold != id):
+		a.diskTroubleTold, a.wake = &id, 0
+		a.life.Say(warning("journal", text.Clean(trouble.Error())+"; going on without it, so a crash or a reboot would lose what happens now"))
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/control"
 )
 
@@ -14,7 +13,7 @@ func (a *Agent) Preview(ctx context.Context, request control.PreviewRequest) (pr
 	if err := a.checkAddress(request.NomadAddress); err != nil {
 		return preview, err
 	}
-	node, err := a.preflight(ctx, drain.Request{})
+	node, err := a.preflight(ctx, 0)
 	if err != nil {
 		return preview, err
 	}
@@ -27,11 +26,11 @@ func (a *Agent) Preview(ctx context.Context, request control.PreviewRequest) (pr
 	}
 	circumstances := drain.Circumstances{ForcedBatchIsLost: l.host.AtLeast(1, 11)}
 	callErr := a.call(ctx, func() {
-		now := bootclock.Now()
-		if a.unfinished() && a.record.Boot == bootclock.BootID() && a.record.State.EndsAt > now && !node.Eligible {
-			circumstances.Interrupted = &a.record.State
+		now := a.clock.Now()
+		if record, _ := a.life.Newest(); a.life.Interrupted() && record.Boot == a.clock.Boot() && record.State.EndsAt > now && !node.Eligible {
+			circumstances.Interrupted = &record.State
 		}
-		preview, err = a.machine.Preview(now, request.Terms, circumstances)
+		preview, err = a.life.Rules().Preview(now, request.Terms, circumstances)
 	})
 	return preview, errors.Join(callErr, err)
 }

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"github.com/drainhold/drainhold/internal/text"
 )
 
 // part names a piece of the agent's own set-up that can be at fault.
@@ -15,9 +17,8 @@ const (
 	lockProblem    part = "lock"
 	nomadProblem   part = "nomad"
 	socketProblem  part = "socket"
-	webhookProblem part = "webhook"
+	slotProblem    part = "slot"
 	httpProblem    part = "http"
-	metaProblem    part = "node_meta"
 )
 
 // problems holds the current fault of each part.
@@ -64,4 +65,11 @@ func (p *problems) list() []string {
 		texts = append(texts, faults[name].Error())
 	}
 	return texts
+}
+
+// complain records a fault, and logs it if it is news.
+func (a *Agent) complain(name part, err error) {
+	if a.ctx.Err() == nil && a.problems.set(name, err) && err != nil {
+		a.log.Warn(text.Clean(err.Error()))
+	}
 }

@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/bootclock"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/control"
-	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/internal/life"
+	"github.com/drainhold/drainhold/internal/report"
 	"github.com/drainhold/drainhold/internal/text"
 	"github.com/drainhold/drainhold/internal/view"
-	"github.com/drainhold/drainhold/systemd"
 )
 
 const (
@@ -20,70 +20,55 @@ const (
 	cacheEvery = 250 * time.Millisecond
 	// refreshWait is how long a status waits for fresh answers.
 	refreshWait = 3 * time.Second
-
-	inServiceCode = "in_service"
 )
-
-// inServiceKey is set once the node's being in service has been published.
-const inServiceKey journal.Key[bool] = "in_service"
 
 // cachedState is the loop's latest word, for readers that must not wait for it.
 type cachedState struct {
-	at        drain.Instant
-	status    control.Status
-	freshness drain.Freshness
-}
-
-func (a *Agent) cachedDrain() (*drain.Progress, bool) {
-	progress := a.cached.Load().status.Drain
-	return progress, progress != nil
+	at         drain.Instant
+	status     control.Status
+	phase      life.Phase
+	returnWait string
+	freshness  drain.Freshness
 }
 
 func (a *Agent) refreshCache(changed bool) {
-	now, old := bootclock.Now(), a.cached.Load()
-	_, running := a.machine.Current()
-	if due := old.at.Add(cacheEvery); running && !changed && now < due {
+	now, old := a.clock.Now(), a.cached.Load()
+	if due := old.at.Add(cacheEvery); a.drainID != "" && !changed && now < due {
 		a.wake = min(a.wake, due)
 		return
 	}
-	status := a.describe()
-	a.cached.Store(&cachedState{at: now, status: status, freshness: a.machine.Freshness()})
-	if a.role != Service {
-		return
+	_, slotErr := a.life.Slot()
+	if slotErr != nil {
+		slotErr = api.Within("the fleet slot has yet to be given back", slotErr)
 	}
-	if status.Summary != old.status.Summary {
-		systemd.Status(text.Clean(status.Summary))
+	a.problems.set(slotProblem, slotErr)
+	next := &cachedState{at: now, status: a.describe(), phase: a.life.Phase(), returnWait: a.life.ReturnWait(), freshness: a.life.Rules().Freshness()}
+	if a.cached.Store(next); a.role == Service && next.status.Summary != old.status.Summary {
+		a.systemd.Status(text.Clean(next.status.Summary))
 	}
-	if status.Node != nil && !running {
-		a.dropOvertakenReturn(*status.Node)
-	}
-	if node := status.Node; !running && node != nil && node.Eligible && a.problems.get(nomadProblem) == nil {
-		if told, _ := inServiceKey.Get(a.journal); !told {
-			a.commit(journal.Change{
-				Events: []drain.Event{notice(inServiceCode, "node "+node.Name+" is in service")}, Notes: []journal.Note{inServiceKey.Set(true)},
-			})
-		}
+	if next.returnWait != "" && next.returnWait != old.returnWait {
+		a.log.Info("the node's return to service waits for " + text.Clean(next.returnWait))
 	}
 }
 
 func (a *Agent) describe() control.Status {
 	status := control.Status{
 		Version: a.version, Agent: a.role == Service,
-		Problems: a.problems.list(), Snapshot: a.machine.Snapshot(bootclock.Now()),
+		Problems: a.problems.list(), Snapshot: a.life.Rules().Snapshot(a.clock.Now()),
 	}
-	if a.record != nil {
-		status.LastDrain = pastDrain(*a.record)
+	if status.Node != nil {
+		*status.Node = a.life.Told(*status.Node)
 	}
-	status.Fleet = a.describeTurn()
+	if story := a.life.Story(); story != nil {
+		status.LastDrain = report.Summary(*story)
+	}
+	if note, _ := a.life.Slot(); note.Held() {
+		status.Fleet = &control.Turn{Group: note.Group, Held: true, Since: note.HeldSince, Waited: note.HeldSince.Sub(note.WaitingSince).Seconds()}
+	} else if note.Exists() {
+		status.Fleet = &control.Turn{Group: note.Group, Since: note.WaitingSince, Waited: time.Since(note.WaitingSince).Seconds()}
+	}
 	status.Summary = a.summarise(status)
 	return status
-}
-
-func pastDrain(record journal.Record) *control.PastDrain {
-	return &control.PastDrain{
-		ID: record.State.ID, Shutdown: record.State.Request.Shutdown,
-		StartedAt: record.StartedAt, EndedAt: record.EndedAt, Verdict: record.State.Verdict,
-	}
 }
 
 func (a *Agent) summarise(status control.Status) string {
@@ -97,7 +82,7 @@ func (a *Agent) summarise(status control.Status) string {
 			left++
 		}
 	}
-	nomadErr, returnWait := a.problems.get(nomadProblem), a.returnWait.Load()
+	nomadErr, returnWait := a.problems.get(nomadProblem), a.life.ReturnWait()
 	switch {
 	case status.Drain != nil:
 		return fmt.Sprintf("draining (%s), %d allocation(s) left%s", status.Drain.Stage, left, waitingFor)
@@ -105,9 +90,9 @@ func (a *Agent) summarise(status control.Status) string {
 		return "waiting for Nomad: " + nomadErr.Error()
 	case status.Node == nil:
 		return "waiting for Nomad"
-	case returnWait != nil:
-		return "returning to service; waiting for " + *returnWait
-	case a.unfinished():
+	case returnWait != "":
+		return "returning to service; waiting for " + returnWait
+	case a.life.Interrupted():
 		return fmt.Sprintf("a drain was interrupted with %d allocation(s) left; `drainhold drain` carries it on", left)
 	case status.Node.Draining:
 		return fmt.Sprintf("Nomad is draining the node, with %d allocation(s) left; `drainhold drain` confirms it", left)
@@ -138,7 +123,7 @@ func (a *Agent) Status(ctx context.Context, request control.StatusRequest) (stat
 
 // refresh has the servers and the witnesses asked again, and waits a moment for them.
 func (a *Agent) refresh(ctx context.Context) error {
-	if _, running := a.cachedDrain(); running {
+	if a.cached.Load().status.Drain != nil {
 		return nil
 	}
 	if a.role != Service {
@@ -148,7 +133,7 @@ func (a *Agent) refresh(ctx context.Context) error {
 	}
 	waitCtx, cancel := context.WithTimeout(ctx, refreshWait)
 	defer cancel()
-	a.post(func() { a.machine.Refresh(bootclock.Now()) })
-	_ = a.await(waitCtx, func() bool { return a.machine.Settled() })
+	a.post(func() { a.life.Rules().Refresh(a.clock.Now()) })
+	_ = a.await(waitCtx, func() bool { return a.life.Rules().Settled() })
 	return ctx.Err()
 }

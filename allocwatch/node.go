@@ -74,7 +74,7 @@ func (n *Node) readNode(ctx context.Context, options api.QueryOptions) (wireNode
 	node, index, err := get[wireNode](ctx, n.client, need{"read the node", "node:read"}, n.path(""), options)
 	switch {
 	case notFound(err):
-		err = explainf(ErrNoNode, "Nomad's servers do not know node %s; check that its client has registered", drain.ShortID(n.host.NodeID))
+		err = explainf(ErrNoNode, "Nomad's servers do not know node %s", drain.ShortID(n.host.NodeID)).WithCure("check that its client has registered")
 	case err == nil && (node.ID != n.host.NodeID || node.SchedulingEligibility == ""):
 		err = errNoAnswer
 	}

@@ -80,7 +80,9 @@ func (r *run) drainUnderWay() bool {
 }
 
 func (r *run) countsAsEligible() bool {
-	return r.node.Eligible || (r.node.Mark != "" && r.node.Mark == r.Request.Follows)
+	n, follows := r.node, r.Request.Follows
+	// A node that the servers have forgotten has no drain on record.
+	return n.Eligible || (follows != "" && ((n.Mark == follows && n.Toggles == 0) || (n.DrainStarted == 0 && n.Toggles <= 1)))
 }
 
 // takeOrAdopt decides whose drain this is, before anything has been sent.

@@ -84,6 +84,9 @@ func (m *Machine) forgetMoves() {
 	}
 }
 
+// Node returns the servers' record of the node, once they have answered.
+func (m *Machine) Node() (Node, bool) { return m.node, m.nodeRead.gotAt != 0 }
+
 // Present returns the allocations that have not ended.
 func (m *Machine) Present() []Alloc {
 	var allocs []Alloc

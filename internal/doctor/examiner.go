@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -84,11 +85,11 @@ type Client struct {
 	Facts port.Facts
 	// Unhealthy are the drivers that the servers know to be so.
 	Unhealthy []string
-	Docker    port.Runtime
+	Node      port.Node
+	Docker    Docker
 	// TwoDockers is set if the settings name another daemon than Nomad's do.
-	TwoDockers bool
-	// WrongDocker fails only if the daemon has none of the running allocations.
-	WrongDocker, CheckConsul func(context.Context) error
+	TwoDockers  bool
+	CheckConsul func(context.Context) error
 }
 
 // Examiner gathers the facts, and keeps them for the health checks.
@@ -241,7 +242,9 @@ func probeDocker(ctx context.Context, client *Client, allocs []drain.Alloc, foun
 	found.Docker, found.TwoDockers = err, client.TwoDockers
 	// A task that has just ended looks like the wrong daemon for a moment.
 	if err == nil && len(running) > 0 && len(ids) == 0 && bootclock.Sleep(ctx, 2*time.Second) == nil {
-		found.NoContainers = client.WrongDocker(ctx)
+		if err := client.Docker.Check(ctx, client.Node); errors.Is(err, ErrWrongDocker) {
+			found.NoContainers = err
+		}
 	}
 	return ids
 }

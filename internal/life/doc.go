@@ -1,2 +1,16 @@
-// Package life holds the rules of the node's life.
+// Package life holds the rules of the node's life: everything around a drain. Like
+// package drain, whose [drain.Machine] it steps, it has no I/O, clock or goroutine.
+//
+//	in service -> at a gate -> draining -> out -> going down -> returning -> in service
+//	                  |           |         |         |
+//	                  +------- called off --+---------+--> returning, if the drain was ours
+//
+// A [Cause] wants the node out of service: an operator, a reboot or the host's
+// shutdown. Several can be open at once, and the node returns only when none is.
+// A gate makes a command wait, or refuses it: the maintenance window, a fleet
+// slot. A shutdown cannot be put off, so it meets no gate.
+//
+// The caller owns one [Machine]. It calls [Machine.Advance] with the time, hands
+// in whatever has happened, and calls [Machine.Step]. Then it writes the [Work] to
+// the journal, shows its events, and only then runs its actions.
 package life

@@ -2,6 +2,7 @@ package life
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
@@ -43,4 +44,88 @@ func (n ShutdownNote) UnderWay(boot string, now drain.Instant) bool {
 // Left is the time that the rest of the shutdown may take.
 func (n ShutdownNote) Left(now drain.Instant) time.Duration {
 	return max(n.EndsAt.Sub(cmp.Or(n.HeldUntil, now)), LeastTime)
+}
+
+// Memory is what must survive a crash or a reboot, beside the drains. A zero note is none.
+type Memory struct {
+	// Boot is the last one in which the service ran.
+	Boot     string
+	Shutdown ShutdownNote
+	Return   ReturnNote
+	Slot     SlotNote
+	// SystemJobs ran before a drain, and have yet to be seen running again.
+	SystemJobs []drain.Ref
+	// InService is set if that was the last word on the node, and BackFrom is the
+	// last drain after which it was said.
+	InService bool
+	BackFrom  string
+	// Since is the last event from before the node had its present ID.
+	Since uint64
+}
+
+// ReturnNote says that drainhold took the node out of service and is to put it back.
+type ReturnNote struct {
+	DrainID string `json:"drain_id"`
+	// Follows is the drain before it, whose mark the node still has if this
+	// one's request never arrived.
+	Follows   string    `json:"follows,omitempty"`
+	Boot      string    `json:"boot"`
+	Shutdown  bool      `json:"shutdown,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	// UntilBoot is set if an operator wants the node out for the rest of that boot.
+	UntilBoot bool `json:"until_boot,omitempty"`
+	// Now is set once the shutdown or reboot has been called off.
+	Now bool `json:"now,omitempty"`
+	// Unchecked is set if the node had not passed its checks in that boot.
+	Unchecked bool `json:"unchecked,omitempty"`
+	// DoubtUntil is how long a drain request that was never answered may yet arrive.
+	DoubtUntil drain.Instant `json:"doubt_until,omitempty"`
+	// Begun is set once Nomad is known to have a record of the drain.
+	Begun bool `json:"begun,omitempty"`
+	// Ended is set if it was drainhold that cancelled Nomad's drain.
+	Ended bool `json:"ended,omitempty"`
+	// Fenced is set if drainhold made the node ineligible, as the servers had forgotten it.
+	Fenced bool `json:"fenced,omitempty"`
+	// Drivers were healthy before the drain.
+	Drivers []string `json:"drivers,omitempty"`
+	// SystemJobs is only read, into [Memory.SystemJobs].
+	SystemJobs []drain.Ref `json:"system_jobs,omitempty"`
+}
+
+// SlotNote exists from before a slot may have been taken until it is certainly free.
+type SlotNote struct {
+	Group        string    `json:"group"`
+	Namespace    string    `json:"namespace"`
+	NodeID       string    `json:"node_id"`
+	Boot         string    `json:"boot"`
+	WaitingSince time.Time `json:"waiting_since"`
+	HeldSince    time.Time `json:"held_since,omitzero"`
+	// DrainID is a reboot's drain, and RebootAt when the reboot was asked for.
+	DrainID  string        `json:"drain_id,omitempty"`
+	RebootAt drain.Instant `json:"reboot_at,omitempty"`
+	// SystemJobs is only read, into [Memory.SystemJobs].
+	SystemJobs []drain.Ref `json:"system_jobs,omitempty"`
+}
+
+// Exists is false for the zero note.
+func (n SlotNote) Exists() bool { return n.NodeID != "" }
+
+// Held is false while the slot is only waited for.
+func (n SlotNote) Held() bool { return !n.HeldSince.IsZero() }
+
+func (n ReturnNote) exists() bool { return n.DrainID != "" }
+
+// upgraded fills in what an older release did not write down.
+func (m Memory) upgraded(last *Record) Memory {
+	note := &m.Return
+	m.SystemJobs = withJobs(slices.Concat(note.SystemJobs, m.Slot.SystemJobs), m.SystemJobs)
+	note.SystemJobs, m.Slot.SystemJobs = nil, nil
+	if note.exists() {
+		note.UntilBoot = note.UntilBoot || (!note.Now && !note.Shutdown && m.Slot.DrainID != note.DrainID)
+		note.Begun = note.Begun || (last != nil && last.State.ID == note.DrainID && last.State.Begun)
+	}
+	if m.InService && last != nil {
+		m.BackFrom = last.State.ID
+	}
+	return m
 }

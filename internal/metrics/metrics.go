@@ -15,6 +15,7 @@ import (
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/internal/life"
 )
 
 const prefix = "drainhold_"
@@ -47,7 +48,7 @@ type State struct {
 type Journal interface {
 	Last() uint64
 	Events(after uint64, limit int) []drain.Event
-	Drains() []journal.Record
+	OwnDrains() []journal.Record
 }
 
 // Metrics is safe for concurrent use.
@@ -104,8 +105,11 @@ func (m *Metrics) Follow(ctx context.Context, wrote func() <-chan struct{}) {
 }
 
 func (m *Metrics) count(event drain.Event) {
-	if m.counted = event.Seq; event.Kind == drain.KindVerdict {
-		m.findLastDrain()
+	if m.counted = event.Seq; event.Kind == drain.KindVerdict || event.Code == "new_node" {
+		// A shutdown that only confirms a drain is no second one.
+		if slices.Contains(m.findLastDrain().Sequels, event.Drain) {
+			return
+		}
 	}
 	label := event.Code
 	if event.Kind == drain.KindCleanup {
@@ -116,13 +120,15 @@ func (m *Metrics) count(event drain.Event) {
 	}
 }
 
-func (m *Metrics) findLastDrain() {
-	for _, record := range slices.Backward(m.journal.Drains()) {
-		if record.State.Verdict != nil {
-			m.last.Store(&record)
-			return
+func (m *Metrics) findLastDrain() life.Story {
+	for _, story := range slices.Backward(life.Stories(m.journal.OwnDrains())) {
+		if story.State.Verdict != nil {
+			m.last.Store(&story.Record)
+			return story
 		}
 	}
+	m.last.Store(nil)
+	return life.Story{}
 }
 
 // Handler serves the metrics. A compressor would take more memory than they do.

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/drainhold/drainhold/internal/api"
+
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 )
@@ -155,15 +157,15 @@ func (p *process) exitError() error {
 // startError explains a failed handshake.
 func (p *process) startError(err error) error {
 	if p.cmd.Process == nil {
-		return fmt.Errorf("the plugin cannot be run: %w; check that it is a program for this machine", err)
+		return api.Within("the plugin cannot be run", err).WithCure("check that it is a program for this machine")
 	}
 	cause, _, _ := strings.Cut(fmt.Sprint(err), "\n")
 	p.kill()
 	if p.exitsWithin(context.Background(), exitWait) && p.cmd.ProcessState != nil && p.cmd.ProcessState.Exited() {
 		cause = "it ended with " + p.cmd.ProcessState.String()
 	}
-	return fmt.Errorf("the plugin gave no valid handshake (%s)%s; check that %s is a drainhold plugin for this version, and prints nothing before it serves",
-		oneLine(cause), p.output.lastWords(), p.cmd.Path)
+	return api.Problemf("the plugin gave no valid handshake (%s)%s", oneLine(cause), p.output.lastWords()).
+		WithCure("check that " + p.cmd.Path + " is a drainhold plugin for this version, and prints nothing before it serves")
 }
 
 func (p *process) Wait(context.Context) error { <-p.exited; return nil }

@@ -55,7 +55,7 @@ var mayImport = map[room][]room{
 	front:     with(core, journal, wire),
 	settings:  core,
 	wiring:    with(core, settings, adapter),
-	loop:      with(core, journal, service, front, settings),
+	loop:      with(core, journal, service, front, settings, wiring),
 	command:   {rules, documents, tool, settings, loop, wiring, front, command},
 	sdk:       {rules, port, wire},
 	plugin:    {port, sdk},
@@ -83,6 +83,7 @@ var packages = map[string]row{
 	"internal/bootclock": {room: tool},
 	"internal/distro":    {room: tool},
 	"internal/bounded":   {room: tool},
+	"internal/probe":     {room: tool},
 	"internal/text":      {room: tool},
 	"internal/textfile":  {room: tool},
 
@@ -101,6 +102,8 @@ var packages = map[string]row{
 	"internal/journal": {room: journal},
 	"internal/doctor":  {room: service},
 	"internal/hold":    {room: service},
+	"internal/outbox":  {room: service},
+	"internal/report":  {room: service},
 	"internal/fleet":   {room: service},
 	"internal/health":  {room: service},
 	"internal/metrics": {room: service},
@@ -109,7 +112,7 @@ var packages = map[string]row{
 	"internal/view":    {room: front},
 	"internal/config":  {room: settings},
 
-	"agent":           {room: loop, except: []string{"allocwatch", "dockerstop", "systemd", "internal/wiring"}},
+	"agent":           {room: loop},
 	"internal/wiring": {room: wiring},
 	"cmd/drainhold":   {room: command, also: []string{"internal/hold"}},
 

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"unicode"
 
+	"github.com/drainhold/drainhold/internal/api"
+
 	encodings "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -32,7 +34,7 @@ func Read(path string) ([]byte, error) {
 		return nil, err
 	}
 	if len(data) > MaxSize {
-		return nil, fmt.Errorf("%s is larger than 1 MiB; check that it is the right file", path)
+		return nil, api.Problemf("%s is larger than 1 MiB", path).WithCure("check that it is the right file")
 	}
 	if data, _, err = transform.Bytes(encodings.BOMOverride(transform.Nop), data); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)

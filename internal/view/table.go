@@ -92,6 +92,9 @@ func (f Frame) head(status api.Status, wrapped bool) []string {
 			add(faint, aside)
 		}
 	}
+	if status.Node != nil && status.Node.Message != "" {
+		add(yellow, "message: "+status.Node.Message)
+	}
 	var notes []string
 	for _, item := range status.Outstanding {
 		if item.Alloc == nil && item.State == drain.Unknown {

@@ -4,6 +4,7 @@ package wiring
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"sync"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/consul"
 	"github.com/drainhold/drainhold/internal/pluginhost"
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/procs"
 )
 
@@ -35,6 +37,9 @@ func Start(c config.Config, log hclog.Logger) *Setup {
 	}
 	return s
 }
+
+// Identify asks the local Nomad agent who it is.
+func (s *Setup) Identify(ctx context.Context) (port.Host, error) { return s.Nomad.Identify(ctx) }
 
 // Close stops the plugins, and drops idle connections.
 func (s *Setup) Close() {

@@ -2,6 +2,7 @@ package wiring
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"net/url"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/consul"
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/witness"
 )
 
@@ -21,11 +23,13 @@ type InUse struct{ Docker, Consul func() bool }
 
 // Link is all that follows from the settings and from the Nomad client's own.
 type Link struct {
-	Node   *allocwatch.Node
-	Docker *dockerstop.Docker
-	// DockerSocket is set if the socket that Nomad would use exists.
-	DockerSocket bool
-	Consul       *consul.Witness
+	Node   port.Node
+	Slots  func(namespace string) (port.Store, error)
+	Docker port.Runtime
+	// DockerEndpoint is where it listens, and DockerSocket is set if the socket that Nomad would use exists.
+	DockerEndpoint string
+	DockerSocket   bool
+	CheckConsul    func(context.Context) error
 	// Witnesses are all of the node's.
 	Witnesses []witness.Witness
 }
@@ -34,20 +38,23 @@ type Link struct {
 func (s *Setup) Link(host allocwatch.Host, inUse InUse) Link {
 	c, processes := s.Config, Processes(host)
 	endpoint := cmp.Or(c.Docker.Host, host.DockerEndpoint, dockerstop.DefaultEndpoint)
-	l := Link{Node: s.Nomad.On(host), Docker: Docker(c, host, inUse.Docker), DockerSocket: socketOf(cmp.Or(host.DockerEndpoint, endpoint)) != ""}
-	l.Witnesses = []witness.Witness{renamed{l.Docker, "docker", basisOf(endpoint)}, processes}
+	node, docker := s.Nomad.On(host), Docker(c, host, inUse.Docker)
+	l := Link{Node: node, Docker: docker, DockerEndpoint: endpoint, DockerSocket: socketOf(cmp.Or(host.DockerEndpoint, endpoint)) != ""}
+	l.Slots = func(namespace string) (port.Store, error) { return node.Variables(namespace) }
+	l.Witnesses = []witness.Witness{renamed{docker, "docker", basisOf(endpoint)}, processes}
 
 	others, _ := url.ParseQuery(host.OtherConsuls)
 	main := Consul(c, host)
-	main.InUse, main.Elsewhere, main.OtherClusters = inUse.Consul, l.Node.Elsewhere, slices.Sorted(maps.Keys(others))
-	l.Consul = consul.New(main)
-	l.Witnesses = append(l.Witnesses, newServed(l.Consul, processes, main.Address, main.Namespace))
+	main.InUse, main.Elsewhere, main.OtherClusters = inUse.Consul, node.Elsewhere, slices.Sorted(maps.Keys(others))
+	catalog := consul.New(main)
+	l.CheckConsul = catalog.Check
+	l.Witnesses = append(l.Witnesses, newServed(catalog, processes, main.Address, main.Namespace))
 	for _, name := range main.OtherClusters {
 		other := Consul(c, allocwatch.Host{})
 		other.Cluster, other.Address, other.Namespace, other.TLS = name, others[name][0], others[name][1], false
 		l.Witnesses = append(l.Witnesses, newServed(consul.New(other), processes, other.Address, other.Namespace))
 	}
-	l.Witnesses = append(l.Witnesses, l.Node.Witnesses()...)
+	l.Witnesses = append(l.Witnesses, node.Witnesses()...)
 
 	// An empty answer from the wrong daemon must not pass for "gone".
 	if theirs := socketOf(host.DockerEndpoint); theirs != "" && c.Docker.Host != "" && theirs != socketOf(c.Docker.Host) {

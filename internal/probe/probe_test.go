@@ -1,4 +1,4 @@
-package agent
+package probe
 
 import (
 	"context"
@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/drainhold/drainhold/internal/config"
 )
 
 func TestABootCheckPassesOnlyOnSuccessWithinItsTime(t *testing.T) {
@@ -24,17 +22,17 @@ func TestABootCheckPassesOnlyOnSuccessWithinItsTime(t *testing.T) {
 	t.Setenv("NOMAD_TOKEN", "hunter2")
 	const ample, short = time.Minute, 50 * time.Millisecond
 	for _, c := range []struct {
-		check config.Check
+		check Check
 		want  string
 	}{
-		{config.Check{HTTP: server.URL + "/up", Timeout: ample}, ""},
-		{config.Check{HTTP: server.URL + "/down", Timeout: ample}, "it answered 503"},
-		{config.Check{HTTP: server.URL + "/hangs", Timeout: short}, "deadline exceeded"},
-		{config.Check{Command: []string{"sh", "-c", `test -z "$NOMAD_TOKEN"`}, Timeout: ample}, ""},
-		{config.Check{Command: []string{"false"}, Timeout: ample}, "exit status 1"},
-		{config.Check{Command: []string{"sleep", "600"}, Timeout: short}, "longer than 50ms"},
+		{Check{HTTP: server.URL + "/up", Timeout: ample}, ""},
+		{Check{HTTP: server.URL + "/down", Timeout: ample}, "it answered 503"},
+		{Check{HTTP: server.URL + "/hangs", Timeout: short}, "deadline exceeded"},
+		{Check{Command: []string{"sh", "-c", `test -z "$NOMAD_TOKEN"`}, Timeout: ample}, ""},
+		{Check{Command: []string{"false"}, Timeout: ample}, "exit status 1"},
+		{Check{Command: []string{"sleep", "600"}, Timeout: short}, "longer than 50ms"},
 	} {
-		err := runCheck(context.Background(), c.check)
+		err := c.check.Run(context.Background())
 		if (err == nil) != (c.want == "") || (err != nil && !strings.Contains(err.Error(), c.want)) {
 			t.Errorf("%+v gave %v, want %q", c.check, err, c.want)
 		}

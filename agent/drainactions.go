@@ -7,23 +7,24 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/life"
 	"github.com/drainhold/drainhold/internal/text"
 )
 
 const longestRead = 5 * time.Minute
 
-// launch runs an action off the loop, and brings its result back.
-func (a *Agent) launch(action drain.Action) {
+// launchForDrain runs an action off the loop, and brings its result back.
+func (a *Agent) launchForDrain(action drain.Action) {
 	parent := a.ctx
-	if _, running := a.machine.Current(); running && action.Verb != drain.Read && action.Verb != drain.Ask {
+	if a.drainID != "" && action.Verb != drain.Read && action.Verb != drain.Ask {
 		parent = a.drainCtx
 	}
 	if action.Verb == drain.Ask || action.Verb == drain.Clear {
 		a.withholdReusedAddresses(&action)
 	}
 	l, linkErr := a.linked()
+	changed := a.distrustNode(life.ChangesNode(action))
 	a.tasks.Go(func() {
 		timeout := action.Timeout
 		// One read at a time may outlast its turn, so that even a very slow list arrives.
@@ -35,28 +36,24 @@ func (a *Agent) launch(action drain.Action) {
 		defer cancel()
 		result := drain.Result{Action: action, Err: linkErr}
 		if l != nil {
-			result = a.perform(ctx, l, action)
+			result = l.perform(ctx, action)
 		}
 		if result.Err != nil && ctx.Err() == nil {
 			a.log.Debug("a call failed", "action", action.Verb, "source", action.Source, "error", text.Clean(result.Err.Error()))
 		}
+		changed()
 		a.post(func() {
 			if now := a.link.Load(); result.Err == nil && action.Verb == drain.Read && (now == nil || now.host.NodeID != l.host.NodeID) {
 				result.Err = errNoLink
 			}
-			a.machine.Finish(bootclock.Now(), result)
+			a.life.FinishRules(result)
 		})
 	})
 }
 
-func (a *Agent) perform(ctx context.Context, l *link, action drain.Action) (result drain.Result) {
+func (l *link) perform(ctx context.Context, action drain.Action) (result drain.Result) {
 	result.Action = action
-	// A fault in an adapter must not let the host go down undrained.
-	defer func() {
-		if cause := recover(); cause != nil {
-			result.Err = fmt.Errorf("internal error, please report it: %v", cause)
-		}
-	}()
+	defer catch(&result.Err)
 	w := l.witnesses[action.Source]
 	if w == nil && action.Source != "" {
 		result.Err = errNoLink
@@ -70,9 +67,9 @@ func (a *Agent) perform(ctx context.Context, l *link, action drain.Action) (resu
 	case drain.Clear:
 		result.Err = w.Clear(ctx, action.Alloc, action.Leftover)
 	case drain.StartDrain:
-		result.Err = a.changeNode(ctx, func() error { return l.Node.StartDrain(ctx, action.Order) })
+		result.Err = l.Node.StartDrain(ctx, action.Order)
 	case drain.EndDrain:
-		result.Err = a.changeNode(ctx, func() error { return l.Node.EndDrain(ctx, false, nil) })
+		result.Err = l.Node.EndDrain(ctx, false, nil)
 	case drain.Stop:
 		result.Err = l.Node.Stop(ctx, action.Alloc)
 	case drain.Evaluate:
@@ -83,6 +80,13 @@ func (a *Agent) perform(ctx context.Context, l *link, action drain.Action) (resu
 	return result
 }
 
+// catch keeps a fault in an adapter from letting the host go down undrained.
+func catch(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%w: %v", errPanic, cause)
+	}
+}
+
 func (l *link) read(ctx context.Context, action drain.Action) (drain.View, error) {
 	if !action.NodeOnly {
 		return l.Node.Read(ctx, action.At, action.Prove)
@@ -91,27 +95,13 @@ func (l *link) read(ctx context.Context, action drain.Action) (drain.View, error
 	return drain.View{AskedAt: action.At, Node: &node}, err
 }
 
-// changeNode runs one change to the node at a time.
-func (a *Agent) changeNode(ctx context.Context, change func() error) error {
-	select {
-	case a.nodeTurn <- struct{}{}:
-		defer func() { <-a.nodeTurn }()
-	case <-ctx.Done():
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	defer a.distrustNode()()
-	return change()
-}
-
 // withholdReusedAddresses keeps a witness from taking a live allocation's
 // traffic for that of an ended one which had the same port.
 func (a *Agent) withholdReusedAddresses(action *drain.Action) {
 	if source := action.Source; !slices.ContainsFunc(a.config().Plugins, func(p config.Plugin) bool { return p.Name == source }) {
 		return
 	}
-	holders := a.machine.AddressesInUse()
+	holders := a.life.Rules().AddressesInUse()
 	withhold := func(alloc *drain.Alloc) {
 		alloc.Addresses = slices.DeleteFunc(slices.Clone(alloc.Addresses), func(address string) bool {
 			return holders[address] != "" && holders[address] != alloc.ID

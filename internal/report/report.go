@@ -1,46 +1,51 @@
-package agent
+// Package report tells past drains from the journal.
+package report
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/internal/life"
 )
 
-// Report implements control.Agent.
-func (a *Agent) Report(_ context.Context, request control.ReportRequest) (control.Report, error) {
-	return reportFrom(a.journal, request)
+// Request picks drains.
+type Request struct {
+	ID        string
+	Shutdowns bool
+	Full      int
 }
 
-// ReadReport is Report without an agent. It needs no settings, and changes nothing.
-func ReadReport(stateDir string, request control.ReportRequest) (control.Report, error) {
+// Read is From without an agent. It changes nothing.
+func Read(stateDir string, request Request) (api.Report, error) {
 	j, err := journal.Peek(stateDir)
 	if err != nil {
-		return control.Report{}, err
+		return api.Report{}, err
 	}
 	defer func() { _ = j.Close() }()
 	if err := j.Trouble(); err != nil {
-		return control.Report{}, fmt.Errorf("%w; run it with sudo, or start the agent", err)
+		return api.Report{}, fmt.Errorf("%w; run it with sudo, or start the agent", err)
 	}
-	return reportFrom(j, request)
+	return From(j, request)
 }
 
-func reportFrom(j *journal.Journal, request control.ReportRequest) (control.Report, error) {
-	report := control.Report{Drains: []control.ReportedDrain{}}
-	records := j.Drains()
+// From lists the drains that a request picks, newest first.
+func From(j *journal.Journal, request Request) (api.Report, error) {
+	report := api.Report{Drains: []api.ReportedDrain{}}
+	records := life.Stories(j.OwnDrains())
 	for i, record := range slices.Backward(records) {
 		state := record.State
-		if !strings.HasPrefix(state.ID, request.ID) || (request.Shutdowns && !state.Request.Shutdown) {
+		named := slices.ContainsFunc(append(record.Sequels, state.ID), func(id string) bool { return strings.HasPrefix(id, request.ID) })
+		if !named || (request.Shutdowns && !state.Request.Shutdown) {
 			continue
 		}
-		entry := control.ReportedDrain{PastDrain: *pastDrain(record), Adopted: state.Adopted, Message: state.Request.Message}
+		entry := api.ReportedDrain{PastDrain: *Summary(record.Record), Adopted: state.Adopted, Message: state.Request.Message}
 		if len(report.Drains) < request.Full {
-			entry.Timeline = timelineOf(j.EventsOf(record))
+			entry.Timeline = timelineOf(j.EventsOf(record.Record))
 			if state.Request.Shutdown || state.Request.ResumeAfterBoot {
 				before := uint64(math.MaxUint64)
 				if i+1 < len(records) {
@@ -61,12 +66,20 @@ func reportFrom(j *journal.Journal, request control.ReportRequest) (control.Repo
 	}
 }
 
+// Summary is a drain without its timeline.
+func Summary(record journal.Record) *api.PastDrain {
+	return &api.PastDrain{
+		ID: record.State.ID, Shutdown: record.State.Request.Shutdown,
+		StartedAt: record.StartedAt, EndedAt: record.EndedAt, Verdict: record.State.Verdict,
+	}
+}
+
 func eventsBetween(j *journal.Journal, after, before uint64) []drain.Event {
 	return j.Events(after, int(min(before-1, j.Last())-min(after, j.Last())))
 }
 
 // addAftermath picks the sweep and the return from what followed a drain's start.
-func addAftermath(t *control.Timeline, events []drain.Event) {
+func addAftermath(t *api.Timeline, events []drain.Event) {
 	back := false
 	for _, event := range events {
 		switch {
@@ -81,14 +94,14 @@ func addAftermath(t *control.Timeline, events []drain.Event) {
 			return
 		default:
 			t.Return = append(t.Return, event)
-			back = back || event.Code == inServiceCode
+			back = back || event.Code == "in_service"
 		}
 	}
 }
 
-func timelineOf(events []drain.Event) *control.Timeline {
-	t := &control.Timeline{
-		Stages: []control.StageSpan{}, Allocs: []control.AllocSpan{},
+func timelineOf(events []drain.Event) *api.Timeline {
+	t := &api.Timeline{
+		Stages: []api.StageSpan{}, Allocs: []api.AllocSpan{},
 		Events: []drain.Event{}, Sweep: []drain.Event{}, Return: []drain.Event{},
 	}
 	place := map[string]int{}
@@ -97,15 +110,15 @@ func timelineOf(events []drain.Event) *control.Timeline {
 		if len(t.Stages) > 0 {
 			t.Stages[len(t.Stages)-1].To = t.Seconds
 		}
-		var span *control.AllocSpan
+		var span *api.AllocSpan
 		if event.Alloc != nil && place[event.Alloc.ID] > 0 {
 			span = &t.Allocs[place[event.Alloc.ID]-1]
 		}
 		switch {
 		case event.Kind == drain.KindStage:
-			t.Stages = append(t.Stages, control.StageSpan{Stage: event.Stage, From: event.Elapsed, To: event.Elapsed})
+			t.Stages = append(t.Stages, api.StageSpan{Stage: event.Stage, From: event.Elapsed, To: event.Elapsed})
 		case event.Kind == drain.KindFound && event.Alloc != nil:
-			t.Allocs = append(t.Allocs, control.AllocSpan{Ref: *event.Alloc, Stage: event.Stage, Found: event.Elapsed})
+			t.Allocs = append(t.Allocs, api.AllocSpan{Ref: *event.Alloc, Stage: event.Stage, Found: event.Elapsed})
 			place[event.Alloc.ID] = len(t.Allocs)
 		case span == nil || (event.Kind != drain.KindStopping && event.Kind != drain.KindConfirmed):
 			t.Events = append(t.Events, event)
@@ -122,17 +135,17 @@ func timelineOf(events []drain.Event) *control.Timeline {
 	return t
 }
 
-func longestWait(t *control.Timeline) (longest *control.Wait) {
+func longestWait(t *api.Timeline) (longest *api.Wait) {
 	for _, span := range t.Allocs {
 		waiting, stopping, confirming, done := span.Bounds(t.Seconds)
 		if span.Stage != drain.Workloads {
 			// The later stages wait for the earlier ones, which are the cause.
 			waiting = stopping
 		}
-		for _, wait := range []control.Wait{
-			{Phase: control.Waiting, Seconds: stopping - waiting},
-			{Phase: control.Stopping, Seconds: confirming - stopping},
-			{Phase: control.Confirming, Seconds: done - confirming},
+		for _, wait := range []api.Wait{
+			{Phase: api.Waiting, Seconds: stopping - waiting},
+			{Phase: api.Stopping, Seconds: confirming - stopping},
+			{Phase: api.Confirming, Seconds: done - confirming},
 		} {
 			wait.Alloc, wait.Seconds = span.Ref, math.Round(wait.Seconds*1000)/1000
 			if wait.Seconds > 0 && (longest == nil || wait.Seconds > longest.Seconds) {

@@ -1,4 +1,4 @@
-package agent
+package report
 
 import (
 	"fmt"
@@ -6,11 +6,12 @@ import (
 	"testing"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/journal"
 )
 
 func TestReportTellsAShutdownFromItsStartToTheReturn(t *testing.T) {
+	notice := func(code, _ string) drain.Event { return drain.Event{Kind: drain.KindNotice, Code: code} }
+	warning := notice
 	dir, web := t.TempDir(), &drain.Ref{ID: "web"}
 	j, err := journal.Open(dir)
 	if err != nil {
@@ -26,15 +27,15 @@ func TestReportTellsAShutdownFromItsStartToTheReturn(t *testing.T) {
 		drain.Event{Drain: "aa", Kind: drain.KindConfirmed, Confirmation: drain.Stopped, Alloc: web, Elapsed: 3},
 		drain.Event{Drain: "aa", Kind: drain.KindVerdict, Elapsed: 10, Verdict: &drain.Verdict{}},
 		drain.Event{Source: "consul", Code: "deregistered", Alloc: web}, drain.Event{Source: "sweep", Code: "swept"},
-		warning("shutdown_not_clear", ""), notice("config", ""), notice("returned", ""), notice(inServiceCode, ""),
+		warning("shutdown_not_clear", ""), notice("config", ""), notice("returned", ""), notice("in_service", ""),
 		warning("shutdown_not_held", "of a later boot"),
 	)
-	record("ab", false, drain.Event{Drain: "ab", Kind: drain.KindStarted}, notice(inServiceCode, ""))
+	record("ab", false, drain.Event{Drain: "ab", Kind: drain.KindStarted}, notice("in_service", ""))
 	if err := j.Close(); err != nil {
 		t.Fatal(err)
 	}
 
-	report, err := ReadReport(dir, control.ReportRequest{Shutdowns: true, Full: 1})
+	report, err := Read(dir, Request{Shutdowns: true, Full: 1})
 	if err != nil || len(report.Drains) != 1 {
 		t.Fatalf("got %+v, %v", report, err)
 	}
@@ -49,10 +50,10 @@ func TestReportTellsAShutdownFromItsStartToTheReturn(t *testing.T) {
 	if want := "[deregistered swept] [shutdown_not_clear returned in_service]confirming7 <nil>"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
-	if _, err := ReadReport(dir, control.ReportRequest{ID: "a"}); err == nil || !strings.Contains(err.Error(), "2 drains") {
+	if _, err := Read(dir, Request{ID: "a"}); err == nil || !strings.Contains(err.Error(), "2 drains") {
 		t.Errorf("an ambiguous ID gives %v", err)
 	}
-	if report, err := ReadReport(dir+"/absent", control.ReportRequest{}); err != nil || len(report.Drains) > 0 {
+	if report, err := Read(dir+"/absent", Request{}); err != nil || len(report.Drains) > 0 {
 		t.Errorf("a host with no journal gives %+v, %v", report, err)
 	}
 }

@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/control"
+	"github.com/drainhold/drainhold/internal/fleet"
+	"github.com/drainhold/drainhold/internal/life"
+)
+
+// TakeTurn implements control.Fleet.
+func (a *Agent) TakeTurn(ctx context.Context, request control.TurnRequest, see func(*drain.Event)) (ticket control.Ticket, err error) {
+	after := a.journal.Last()
+	followCtx, turnOver := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		defer turnOver()
+		ticket, err = a.turn(ctx, request)
+	}()
+	show := func(event *drain.Event) bool {
+		if event != nil {
+			after = event.Seq
+		}
+		see(event)
+		return true
+	}
+	_ = a.Follow(followCtx, after, show)
+	<-ended
+	for _, event := range a.journal.Events(after, -1) {
+		show(&event)
+	}
+	return ticket, err
+}
+
+func (a *Agent) turn(ctx context.Context, request control.TurnRequest) (ticket control.Ticket, err error) {
+	turn := life.Turn{Ask: a.newAsk(request.DrainRequest), Reboot: request.Reboot, SlotWait: request.SlotWait, WaitWindow: request.WaitWindow}
+	switch broken := a.problems.get(configProblem); {
+	case request.Terms.Shutdown || request.Terms.Monitor:
+		return ticket, errors.New("neither a shutdown nor -monitor takes a fleet slot")
+	case request.Reboot && a.role != Service:
+		return ticket, errors.New("reboot needs the running agent, which returns the node to service afterwards; run `systemctl start drainhold`")
+	case request.Reboot && broken != nil:
+		return ticket, fmt.Errorf("%w; mend it first, since the window or the limit may be other than meant", broken)
+	}
+	if err = a.checkAddress(request.NomadAddress); err != nil {
+		return ticket, err
+	} else if turn.Node, err = a.preflight(ctx, 0); err != nil {
+		return ticket, err
+	}
+	errand, err := a.run(ctx, func() *life.Errand { return a.life.TakeTurn(turn) })
+	return control.Ticket(errand.Ticket), err
+}
+
+func (a *Agent) readSlots(ctx context.Context, nomadAddress string) (all control.FleetSlots, store fleet.Store, err error) {
+	if err := a.checkAddress(nomadAddress); err != nil {
+		return all, nil, err
+	}
+	l, _, err := a.reach(ctx)
+	if err != nil {
+		return all, nil, err
+	}
+	c := a.config().Fleet
+	if store, err = l.Slots(c.Namespace); err != nil {
+		return all, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	all = control.FleetSlots{Group: a.settings(l.host).Group, MaxConcurrent: c.MaxConcurrent}
+	all.Slots, err = fleet.All(ctx, store, all.Group)
+	return all, store, err
+}
+
+// Slots implements control.Fleet.
+func (a *Agent) Slots(ctx context.Context, nomadAddress string) (control.FleetSlots, error) {
+	all, _, err := a.readSlots(ctx, nomadAddress)
+	return all, err
+}
+
+// ReleaseSlot implements control.Fleet.
+func (a *Agent) ReleaseSlot(ctx context.Context, node, nomadAddress string) (event drain.Event, err error) {
+	all, store, err := a.readSlots(ctx, nomadAddress)
+	var slots []api.Slot
+	if err == nil {
+		slots, err = fleet.Find(all.Slots, node)
+	}
+	if err != nil {
+		return event, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	for _, slot := range slots {
+		if _, err := fleet.Release(ctx, store, slot.Group, slot.NodeID); final(err) {
+			return event, err
+		} else if err != nil {
+			return event, fmt.Errorf("%w: %w", control.ErrUnconfirmed, err)
+		}
+	}
+	slot := slots[0]
+	text := fmt.Sprintf("released the fleet slot of %s (%s) in group %s", slot.NodeName, drain.ShortID(slot.NodeID), slot.Group)
+	err = a.change(a.ctx, func() { event = a.life.Released(slot.NodeID, text) })
+	return event, err
+}

@@ -1,0 +1,36 @@
+package life
+
+import "github.com/drainhold/drainhold/drain"
+
+// The codes of events. docs/events.md explains them.
+const (
+	codeCarriedOn         = "carried_on"
+	codeClear             = "clear"
+	codeDrainEnded        = "drain_ended"
+	codeInService         = "in_service"
+	codeNewNode           = "new_node"
+	codeNodeForgotten     = "node_forgotten"
+	codeNotClear          = "not_clear"
+	codeReboot            = "reboot"
+	codeReturned          = "returned"
+	codeShutdownCancelled = "shutdown_cancelled"
+	codeShutdownNotClear  = "shutdown_not_clear"
+	codeShutdownNotHeld   = "shutdown_not_held"
+	codeSlotKept          = "slot_kept"
+	codeSlotReleased      = "slot_released"
+	codeSlotTaken         = "slot_taken"
+	codeSlotWait          = "slot_wait"
+	codeStaysOut          = "stays_out"
+	codeSystemJobReplaced = "system_job_replaced"
+	codeSystemJobsBack    = "system_jobs_back"
+	codeSystemJobsMissing = "system_jobs_missing"
+	codeTurnGivenUp       = "turn_given_up"
+)
+
+func notice(code, message string) drain.Event {
+	return drain.Event{Kind: drain.KindNotice, Code: code, Message: message}
+}
+
+func warning(code, message string) drain.Event {
+	return drain.Event{Kind: drain.KindWarning, Code: code, Message: message}
+}

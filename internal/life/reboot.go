@@ -1,0 +1,123 @@
+package life
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// rebootDrainTimeout bounds the drain of a reboot that names no times.
+const rebootDrainTimeout = time.Hour
+
+// rebootGates lead from the window to the reboot. Each refusal leaves the host up.
+func (t *turn) rebootGates() []gate {
+	gates := []gate{t.windowOpen, t.slotsReadable, t.slotNoted, t.slotTaken}
+	for _, g := range []gate{t.nodeInService, t.rebootDrainBegun, t.nodeClear, t.stillOut, t.slotStillHeld, t.hostUp, t.rebootAccepted} {
+		gates = append(gates, func() (bool, error) {
+			open, refusal := g()
+			if refusal != nil {
+				refusal = GaveUp(refusal.Error())
+			}
+			return open, refusal
+		})
+	}
+	return gates
+}
+
+func (t *turn) hostUp() (bool, error) {
+	host, ok := t.ask(&t.e.asker, Action{Verb: AskHost})
+	switch {
+	case host.GoingDown || t.ShuttingDown():
+		return false, errors.New("the host is already shutting down")
+	case host.Err != nil:
+		return false, fmt.Errorf("%w; reboot works only on a host that systemd runs", host.Err)
+	}
+	return ok, nil
+}
+
+// nodeInService refuses a node that drainhold could not put back, because it
+// would keep its slot for good.
+func (t *turn) nodeInService() (bool, error) {
+	const refusal = "the node is out of service%s, so it would not return and free its slot; %s"
+	ok, err := t.nodeRead()
+	switch node := t.Told(t.e.ask.Node); {
+	case !ok || (node.Eligible && !node.Draining && !t.draining()):
+		return ok, err
+	case node.Message != "" || (node.Mark == "" && !node.Eligible):
+		return false, fmt.Errorf(refusal, withMessage(node), "reboot it with systemctl, which leaves it out")
+	}
+	return false, fmt.Errorf(refusal, "", "run `drainhold resume` first, or reboot it with systemctl")
+}
+
+func (t *turn) rebootDrainBegun() (bool, error) {
+	if t.ShuttingDown() {
+		return false, errors.New("the host is already shutting down")
+	}
+	terms := &t.e.ask.Terms
+	terms.WaitReplacements, terms.ResumeAfterBoot, terms.IgnoreSystem = true, true, false
+	// A reboot can wait for another day, so it forces nothing unless told to.
+	if terms.Deadline == 0 && !terms.Force {
+		if terms.NoDeadline = true; terms.Timeout == 0 {
+			terms.Timeout = rebootDrainTimeout
+		}
+	}
+	t.mem.Slot.DrainID, t.e.ask.At = t.ID, t.now.At
+	return true, t.beginAsked(t.e)
+}
+
+// nodeClear waits for the drain's verdict, for as long as the drain is the reboot's.
+func (t *turn) nodeClear() (bool, error) {
+	state := t.record.State
+	switch {
+	case t.ShuttingDown():
+		return false, errors.New("the host is shutting down for another reason")
+	case state.ID != t.ID:
+		return false, errors.New("another drain has followed this one")
+	case !state.Request.ResumeAfterBoot:
+		return false, errors.New("an operator's drain has joined this one, so the node would not return")
+	case state.Verdict == nil:
+		return false, nil
+	case !state.Verdict.Clear:
+		return false, errors.New("the node is not clear: " + state.Verdict.Reason)
+	case !state.Returns() || t.mem.Return.DrainID != t.ID:
+		return false, errors.New("someone else has taken the drain over")
+	case t.diskErr != nil:
+		return false, fmt.Errorf("%w; the node would not return after the reboot", t.diskErr)
+	}
+	return true, nil
+}
+
+func (t *turn) stillOut() (bool, error) {
+	ok, err := t.nodeRead()
+	if ok && t.e.ask.Node.Eligible {
+		return false, errors.New("someone made the node eligible again")
+	}
+	return ok, err
+}
+
+func (t *turn) slotStillHeld() (bool, error) {
+	slots, ok, err := t.query(t.e, Action{Verb: ReadSlots, Slot: t.mem.Slot})
+	if ok && !slots.Held {
+		return false, errors.New("someone released this node's fleet slot")
+	}
+	return ok, err
+}
+
+func (t *turn) rebootAccepted() (bool, error) {
+	note := &t.mem.Slot
+	if note.RebootAt == 0 {
+		if _, err := t.nodeClear(); err != nil {
+			return false, err
+		} else if t.resuming() {
+			return false, nil
+		}
+		note.RebootAt = t.now.At
+		t.emit(notice(codeReboot, "the node is clear and its replacements are healthy; rebooting"))
+	}
+	result, ok := t.ask(&t.e.asker, Action{Verb: Reboot, Timeout: 2 * callTimeout})
+	if result.Err != nil && !result.GoingDown && !t.ShuttingDown() {
+		note.RebootAt = 0
+		return false, result.Err
+	}
+	return ok, nil
+}

@@ -1,0 +1,197 @@
+package life
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+const (
+	// slotBlock is how long one read waits for a slot to change hands.
+	slotBlock = 30 * time.Second
+	slotRetry = 1500 * time.Millisecond
+)
+
+// Turn is a request for a drain, or a reboot, within the fleet's limit.
+type Turn struct {
+	Ask
+	Reboot bool
+	// SlotWait, if set, replaces the setting.
+	SlotWait time.Duration
+	// WaitWindow waits for the maintenance window instead of giving up outside it.
+	WaitWindow bool
+}
+
+type turn struct {
+	*Machine
+	Turn
+	e *Errand
+	// notedAt is the step in which the slot's note was written.
+	notedAt int
+	// full is the group's index, if it was last seen without room.
+	full  uint64
+	tried bool
+	// waitsFor is what keeps it from a slot, and told the last wait that was reported.
+	waitsFor, told string
+}
+
+// TakeTurn leads a request through the fleet's gates.
+func (m *Machine) TakeTurn(request Turn) *Errand {
+	if slices.ContainsFunc(m.errands, func(e *Errand) bool { return e.takesSlot }) {
+		return &Errand{Done: true, Err: errors.New("another command on this node is already taking its turn; see `drainhold status`")}
+	}
+	request.SlotWait = cmp.Or(request.SlotWait, m.settings.SlotWait)
+	t := &turn{Machine: m, Turn: request, e: &Errand{ask: request.Ask, takesSlot: true}}
+	if request.Reboot {
+		return m.start(t.e, slices.Concat([]gate{t.hostUp, t.nodeInService}, t.rebootGates())...)
+	}
+	if timeout := request.Terms.Timeout; timeout > 0 {
+		// The drain keeps at least half, or a late slot would make it a forced one.
+		t.SlotWait = min(t.SlotWait, timeout/2)
+	}
+	return m.start(t.e, t.slotsReadable, t.slotNoted, t.slotTaken, t.nodeRead, t.drainBegun, func() (bool, error) { return m.accepted(t.e) })
+}
+
+func (t *turn) tell(reason string) {
+	if reason != t.told {
+		t.told = reason
+		t.Say(notice(codeSlotWait, reason))
+	}
+}
+
+func (t *turn) windowOpens() (at time.Time, closed bool) {
+	at = t.settings.WindowOpens(t.now.Wall)
+	return at, at.After(t.now.Wall)
+}
+
+func (t *turn) windowOpen() (bool, error) {
+	opens, closed := t.windowOpens()
+	reason := "it is outside the maintenance window, which opens " + opens.Format("Mon 2006-01-02 15:04 MST")
+	switch {
+	case !closed:
+		return true, nil
+	case !t.WaitWindow:
+		return false, GaveUp(reason)
+	}
+	t.tell("waiting: " + reason)
+	// The wall clock may step, and a reload may move the window.
+	t.dueOrWake(t.now.At.Add(time.Second))
+	return false, nil
+}
+
+// slotsReadable finds a token or a Nomad that cannot do slots, before anything is written.
+func (t *turn) slotsReadable() (bool, error) {
+	note := t.mem.Slot
+	if !note.Exists() {
+		note = SlotNote{Group: t.settings.Group, Namespace: t.settings.Namespace, NodeID: t.nodeID, WaitingSince: t.now.Wall}
+	}
+	// An earlier reboot is undone first, and a release that is on its way must not cross the claim.
+	if t.e.undo = t.undone; t.rebooting() && !t.ShuttingDown() && !t.dueOrWake(t.e.since.Add(settleWait)) {
+		return false, nil
+	} else if t.rebooting() {
+		return false, GaveUp("the host is about to reboot")
+	}
+	_, ok, err := t.query(t.e, Action{Verb: ReadSlots, Slot: note})
+	if ok {
+		note.Boot, note.DrainID, note.RebootAt = t.boot, "", 0
+		t.mem.Slot, t.notedAt, t.e.usesSlot = note, t.steps, true
+	}
+	return ok, err
+}
+
+// slotNoted has the note on the disk before any claim, or a crash could leak the slot.
+func (t *turn) slotNoted() (bool, error) {
+	if t.steps > t.notedAt && t.diskErr != nil {
+		return false, fmt.Errorf("%w; a slot is not taken without a record of it, so mend the disk first", t.diskErr)
+	}
+	return t.steps > t.notedAt, nil
+}
+
+func (t *turn) slotTaken() (bool, error) {
+	e := t.e
+	if t.ShuttingDown() {
+		return false, GaveUp("the host is shutting down")
+	} else if _, closed := t.windowOpens(); closed && t.Reboot {
+		// Only the window's open hours count as waiting for a slot.
+		t.SlotWait, t.full = max(t.SlotWait-t.now.At.Sub(e.since), time.Second), 0
+		e.gates, e.usesSlot = slices.Concat(e.gates[:1], t.rebootGates()), false
+		return true, nil
+	}
+	for {
+		action := Action{Verb: TakeSlot, Slot: t.mem.Slot, NodeName: t.Node.Name, Purpose: "drain"}
+		if t.full != 0 {
+			action = Action{Verb: AwaitSlots, Slot: t.mem.Slot, Index: t.full, Timeout: 2 * slotBlock}
+		} else if t.Reboot {
+			action.Purpose = "reboot"
+		}
+		result, ok := t.ask(&e.asker, action)
+		switch {
+		case result.Held:
+			t.holdSlot()
+			return true, nil
+		case t.dueOrWake(e.since.Add(t.SlotWait)):
+			return false, GaveUp(fmt.Sprintf("no fleet slot within %s: %s", t.SlotWait.Round(time.Second), cmp.Or(t.waitsFor, "Nomad did not answer")))
+		case !ok:
+			return false, nil
+		case !t.tried && errors.Is(result.Err, drain.ErrRefused):
+			return false, result.Err
+		case result.Err != nil:
+			t.waitsFor = result.Err.Error()
+			t.pause(&e.asker, slotRetry)
+		case action.Verb == TakeSlot:
+			t.waitsFor = fmt.Sprintf("the slots of group %s are held by %s", t.mem.Slot.Group, result.Holders)
+		}
+		t.full, t.tried = result.Index, true
+		t.tell("waiting for a fleet slot: " + t.waitsFor)
+	}
+}
+
+func (t *turn) holdSlot() {
+	note := &t.mem.Slot
+	note.HeldSince = cmp.Or(note.HeldSince, t.now.Wall)
+	waited := note.HeldSince.Sub(note.WaitingSince).Round(100 * time.Millisecond)
+	t.Say(notice(codeSlotTaken, fmt.Sprintf("took a fleet slot in group %s after waiting %s", note.Group, waited)))
+}
+
+func (t *turn) nodeRead() (bool, error) {
+	result, ok, err := t.query(t.e, Action{Verb: ReadNode})
+	if ok {
+		t.e.ask.Node = result.Node
+	}
+	return ok, err
+}
+
+func (t *turn) drainBegun() (bool, error) {
+	ask := &t.e.ask
+	ask.Terms.Timeout, ask.At = max(ask.Terms.Timeout-t.now.At.Sub(t.At), ask.Terms.Timeout/2), t.now.At
+	return true, t.beginAsked(t.e)
+}
+
+// undone waits a moment for a turn that has failed to be undone, and says how far it got.
+func (t *turn) undone() (bool, error) {
+	state := ""
+	switch tookOut := t.Reboot && t.e.Ticket.DrainID != ""; {
+	case t.ShuttingDown():
+	case !t.mem.Slot.Exists() && tookOut:
+		state = "; the node is back in service, and its slot is free"
+	case !t.mem.Slot.Exists():
+	case t.slot.err != nil || t.outForOthers() || t.dueOrWake(t.e.since.Add(settleWait)):
+		state = fmt.Sprintf("; its slot is given back once it is in service and the servers answer (now: %v)", t.slotWaitsFor())
+	default:
+		return false, nil
+	}
+	if reason, gaveUp := errors.AsType[GaveUp](t.e.Err); gaveUp {
+		t.e.Err = reason + GaveUp(state)
+		t.Say(warning(codeTurnGivenUp, t.e.Err.Error()))
+	}
+	return true, nil
+}
+
+// outForOthers reports whether the slot is kept for a reason that waiting will not change.
+func (t *turn) outForOthers() bool {
+	return t.mem.Slot.Held() && !t.rebooting() && (slices.Contains(t.Causes(), Operator) || (t.Phase() == Out && t.e.Ticket.DrainID == ""))
+}
