@@ -58,11 +58,12 @@ type Options struct {
 	Log       hclog.Logger
 }
 
-// world is all that an agent reaches outside itself, its own files and sockets aside.
+// world is all that an agent reaches outside itself, its own files and its HTTP port aside.
 type world struct {
 	clock   port.Clock
 	systemd port.Systemd
 	units   port.Units
+	serve   func([]string, control.Agent) (stop func(), err error)
 	adapt   func(config.Config, hclog.Logger) adapters
 }
 
@@ -120,7 +121,7 @@ var _ control.Agent = (*Agent)(nil)
 // Start starts an agent. It does not wait for Nomad, Docker or D-Bus. It fails
 // with an error that matches journal.ErrLocked if another one is running.
 func Start(options Options) (*Agent, error) {
-	return start(options, world{wiring.Clock{}, wiring.Systemd{}, wiring.Systemd{}, func(c config.Config, log hclog.Logger) adapters {
+	return start(options, world{wiring.Clock{}, wiring.Systemd{}, wiring.Systemd{}, control.Serve, func(c config.Config, log hclog.Logger) adapters {
 		return wiring.Start(c, log)
 	}})
 }
@@ -152,7 +153,7 @@ func start(options Options, w world) (*Agent, error) {
 	}
 	if a.role != Observer {
 		a.startOutbox()
-		if a.stopServing, err = control.Serve(a.paths.Sockets(), a); err != nil {
+		if a.stopServing, err = a.serve(a.paths.Sockets(), a); err != nil {
 			a.complain(socketProblem, err)
 		}
 	}

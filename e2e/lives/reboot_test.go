@@ -15,7 +15,7 @@ import (
 func joinReboot(l *lab.Lab, g *lab.Guest) (reboot *lab.Process) {
 	l.Helper()
 	g.Place(endless)
-	reboot = g.Start("sh", "-c", "echo $$ >/run/reboot.pid; exec drainhold reboot")
+	reboot = g.Start("drainhold", "reboot")
 	l.Eventually("the reboot's drain", func() bool { return g.Info().Drain })
 	g.Sh("drainhold drain -detach -m disk-swap")
 	return reboot
@@ -40,10 +40,9 @@ func TestAnOperatorsDrainThatJoinsARebootKeepsTheNodeOutAfterBoot(t *testing.T) 
 		_, _, err := l.Nomad.Jobs().Deregister(endless.Name, false, nil)
 		l.Must(err)
 
-		// The reboot may leave the host to the operator.
-		if strings.Contains(reboot.Wait().Stderr, "not rebooting") {
-			g.Reboot()
-		}
+		// The command leaves the host to the operator.
+		reboot.Wait().WantExit(1)
+		g.Reboot()
 		g.WaitRebooted(boot)
 		g.WaitArmed()
 		wantToStayOut(l, g)
@@ -56,9 +55,7 @@ func TestAnOperatorsDrainThatJoinsARebootKeepsTheNodeOutAfterBoot(t *testing.T) 
 func TestAnOperatorsDrainThatJoinsARebootOutlastsItsGivingUp(t *testing.T) {
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		g := protect(l, "")
-		reboot := joinReboot(l, g)
-		g.Sh("kill -INT $(cat /run/reboot.pid)")
-		reboot.Wait().WantExit(1)
+		lab.WantText(l, joinReboot(l, g).Wait().WantExit(1).Stderr, "an operator's drain has joined")
 
 		wantToStayOut(l, g)
 		if !g.Info().Drain {

@@ -24,6 +24,7 @@ const (
 	slotKey       Key[life.SlotNote]   = "slot"
 	systemJobsKey Key[[]drain.Ref]     = "system_jobs"
 	inServiceKey  Key[bool]            = "in_service"
+	untilBootKey  Key[string]          = "until_boot"
 	backFromKey   Key[string]          = "back_from"
 	// Since is the last event from before the node had its present ID.
 	Since Key[uint64] = "since"
@@ -35,6 +36,7 @@ func (j *Journal) Memory() (m life.Memory) {
 	m.Shutdown, _ = Shutdown.Get(j)
 	m.Return, _ = returnKey.Get(j)
 	m.Slot, _ = slotKey.Get(j)
+	m.UntilBoot, _ = untilBootKey.Get(j)
 	m.SystemJobs, _ = systemJobsKey.Get(j)
 	m.InService, _ = inServiceKey.Get(j)
 	m.BackFrom, _ = backFromKey.Get(j)
@@ -46,7 +48,7 @@ func (j *Journal) Memory() (m life.Memory) {
 func Changes(old, m life.Memory) []Note {
 	return slices.Concat(
 		bootKey.change(old.Boot, m.Boot), Shutdown.change(old.Shutdown, m.Shutdown), returnKey.change(old.Return, m.Return),
-		slotKey.change(old.Slot, m.Slot), systemJobsKey.change(old.SystemJobs, m.SystemJobs),
+		slotKey.change(old.Slot, m.Slot), untilBootKey.change(old.UntilBoot, m.UntilBoot), systemJobsKey.change(old.SystemJobs, m.SystemJobs),
 		inServiceKey.change(old.InService, m.InService), backFromKey.change(old.BackFrom, m.BackFrom), Since.change(old.Since, m.Since))
 }
 

@@ -80,8 +80,6 @@ type Machine struct {
 	order  *drain.Action
 
 	errands []*Errand
-	// untilBoot is the drain which an operator has asked to last until the next boot.
-	untilBoot string
 
 	// What the handlers remember. The first two start afresh with each phase.
 	phase     Phase

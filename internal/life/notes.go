@@ -53,6 +53,8 @@ type Memory struct {
 	Shutdown ShutdownNote
 	Return   ReturnNote
 	Slot     SlotNote
+	// UntilBoot is the last drain that an operator asked to last until the next boot.
+	UntilBoot string
 	// SystemJobs ran before a drain, and have yet to be seen running again.
 	SystemJobs []drain.Ref
 	// InService is set if that was the last word on the node, and BackFrom is the

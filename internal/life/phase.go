@@ -24,7 +24,7 @@ const (
 // Causes returns those that are open.
 func (m *Machine) Causes() (open []Cause) {
 	state, running := m.rules.Current()
-	onRequest := running && !state.Request.Shutdown && (state.ID != m.mem.Slot.DrainID || !state.Request.ResumeAfterBoot)
+	onRequest := running && !state.Request.Shutdown && (state.ID != m.mem.Slot.DrainID || state.ID == m.mem.UntilBoot || !state.Request.ResumeAfterBoot)
 	if onRequest || (m.mem.Return.UntilBoot && m.mem.Return.Boot == m.boot) {
 		open = append(open, Operator)
 	}

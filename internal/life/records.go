@@ -115,7 +115,7 @@ func (m *Machine) begin(asked drain.Instant, id string, terms drain.Request) Tic
 		terms.Follows = m.drainToFollow()
 	}
 	if terms.ResumeAfterBoot && (id != m.mem.Slot.DrainID || m.draining()) {
-		m.untilBoot = id
+		m.mem.UntilBoot = id
 	}
 	terms.WaitReplacements = terms.WaitReplacements || m.settings.WaitReplacements
 	m.rules.Begin(asked, id, terms)

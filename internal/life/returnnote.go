@@ -41,7 +41,7 @@ func (m *Machine) noteReturn() {
 		}
 		*note = next
 	}
-	note.UntilBoot = note.UntilBoot || m.untilBoot == state.ID
+	note.UntilBoot = note.UntilBoot || m.mem.UntilBoot == state.ID
 	note.Begun, note.Ended = note.Begun || state.Begun, note.Ended || state.Closing
 	if len(note.Drivers) == 0 {
 		note.Drivers = m.drivers

@@ -28,6 +28,8 @@ type goingDown struct {
 // that a hook has started, if any.
 func (m *Machine) HoldShutdown(id string, asked drain.Instant, clock ShutdownNote) Ticket {
 	m.takeUp()
+	// What the host said before this call may be about an earlier shutdown.
+	m.goingDown = goingDown{lastSign: m.now.At}
 	switch {
 	case m.ShuttingDown():
 	case clock.UnderWay(m.boot, m.now.At):

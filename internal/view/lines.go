@@ -77,9 +77,17 @@ func rowState(row drain.Row) string {
 	return row.WaitsFor
 }
 
-// asides are the node's fleet slot and its last drain, as far as it has them.
+// reason is the message with which the node was taken out of service, if any.
+func reason(status api.Status) []string {
+	if status.Node == nil || status.Node.Message == "" {
+		return nil
+	}
+	return []string{"message: " + status.Node.Message}
+}
+
+// asides are the node's message, its fleet slot and its last drain, as far as it has them.
 func asides(status api.Status) []string {
-	var lines []string
+	lines := reason(status)
 	if turn := status.Fleet; turn != nil && turn.Held {
 		lines = append(lines, fmt.Sprintf("fleet slot: held in group %s since %s (waited %s)", turn.Group, moment(turn.Since), wholeSpan(turn.Waited)))
 	} else if turn != nil {

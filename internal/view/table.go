@@ -86,14 +86,14 @@ func (f Frame) head(status api.Status, wrapped bool) []string {
 		left := len(slices.DeleteFunc(slices.Clone(status.Rows), func(row drain.Row) bool { return standingOf(row) >= confirmed }))
 		add(bold, fmt.Sprintf("draining (%s): %d of %d left on %s", stageName(d.Stage), left, len(status.Rows), nodeName(*status.Node)))
 		add(faint, wholeSpan(d.Elapsed)+" so far; "+countdown("deadline", d.DeadlineIn)+"; "+countdown("timeout", d.TimeoutIn))
+		for _, line := range reason(status) {
+			add(faint, line)
+		}
 	} else {
 		add(bold, headline(status))
 		for _, aside := range asides(status) {
 			add(faint, aside)
 		}
-	}
-	if status.Node != nil && status.Node.Message != "" {
-		add(yellow, "message: "+status.Node.Message)
 	}
 	var notes []string
 	for _, item := range status.Outstanding {

@@ -1,0 +1,155 @@
+package life_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+// record is what the servers have of one node. It follows Nomad's state store:
+// a drain's record is replaced only by the start of another, and eligibility
+// leaves no trace but an event.
+type record struct {
+	node   drain.Node
+	allocs []drain.Alloc
+	// forceAt is the open drain's deadline, if it has one.
+	forceAt time.Duration
+	// pinned keeps the service from moving until then.
+	pinned bool
+	// forgetful is set while the scheduler takes the stopped system allocation for a placement.
+	forgetful bool
+}
+
+func (h *host) view() drain.View {
+	node := h.node
+	if node.Index = h.index; node.Eligible || node.Toggles > 0 {
+		node.Message = ""
+	}
+	node.Terms.Left = h.forceAt - h.now
+	allocs := slices.Clone(h.allocs)
+	for i := range allocs {
+		allocs[i].Tasks = slices.Clone(allocs[i].Tasks)
+	}
+	return drain.View{Node: &node, List: &drain.List{Allocs: allocs, Index: h.index, Whole: true}}
+}
+
+// changed runs the drainer and the scheduler, and wakes the node's blocking queries.
+func (h *host) changed() {
+	h.index++
+	h.after(h.within(time.Second), h.schedule)
+	h.watch()
+}
+
+func (h *host) startDrain(order drain.Order) {
+	n := &h.node
+	if !n.Draining {
+		n.Mark, n.Message, n.Toggles, n.DrainStarted = "", "", 0, h.wall().Unix()
+	}
+	if order.Mark != "" || order.Message != "" {
+		n.Mark, n.Message = order.Mark, order.Message
+	}
+	n.Draining, n.Eligible, n.Cancelled, n.Terms = true, false, false, drain.Terms{Deadline: order.Deadline, IgnoreSystem: order.IgnoreSystem}
+	if h.forceAt = 0; order.Deadline != 0 {
+		h.forceAt = h.now + max(order.Deadline, 1)
+		h.after(max(order.Deadline, 1), h.schedule)
+	}
+	h.tookTurn = h.tookTurn || (order.Mark != "" && order.Mark == h.turnID)
+	h.changed()
+}
+
+func (h *host) endDrain(eligible bool) {
+	h.node.Cancelled, h.node.Draining = h.node.Cancelled || h.node.Draining, false
+	if eligible {
+		h.node.Eligible, h.tookTurn = true, false
+	}
+	h.changed()
+}
+
+func (h *host) setEligible(eligible bool) error {
+	if h.node.Draining && eligible {
+		return errors.New("can not set node's scheduling eligibility to eligible while it is draining")
+	} else if h.node.Eligible != eligible {
+		h.node.Eligible, h.node.Toggles, h.tookTurn = eligible, h.node.Toggles+1, h.tookTurn && !eligible
+		h.changed()
+	}
+	return nil
+}
+
+func (h *host) wanted(kind drain.JobType) int {
+	return slices.IndexFunc(h.allocs, func(a drain.Alloc) bool { return a.Type == kind && !a.Unwanted })
+}
+
+func (h *host) schedule() {
+	n := &h.node
+	if n.Draining && (!h.pinned || (h.forceAt != 0 && h.now >= h.forceAt)) {
+		h.stop(h.wanted(drain.Service))
+		if !n.Terms.IgnoreSystem {
+			h.stop(h.wanted(drain.System))
+		}
+		n.Draining = false
+		h.changed()
+	}
+	for _, kind := range []drain.JobType{drain.Service, drain.System} {
+		if n.Eligible && n.Ready && h.wanted(kind) < 0 && (kind != drain.System || !h.forgetful) {
+			h.placed++
+			h.allocs = append(h.allocs, drain.Alloc{
+				ID: fmt.Sprintf("%s-%d", kind, h.placed), Namespace: "default", Job: string(kind), Group: "g", Type: kind, Status: drain.Running,
+				Index: h.index, MaxParallel: 1, Tasks: []drain.Task{{Name: "t", State: drain.TaskRunning, KillTimeout: 2 * time.Second}},
+			})
+			h.changed()
+		}
+	}
+}
+
+func (h *host) stop(i int) {
+	if i < 0 {
+		return
+	}
+	if a := &h.allocs[i]; a.Unwanted {
+		h.forgetful = h.forgetful && a.Type != drain.System
+	} else {
+		a.Unwanted, h.forgetful = true, h.forgetful || (a.Type == drain.System && h.chance(0.3))
+		id := a.ID
+		h.after(h.within(2*time.Second), func() { h.end(id) })
+	}
+	h.changed()
+}
+
+func (h *host) find(id string) int {
+	return slices.IndexFunc(h.allocs, func(a drain.Alloc) bool { return a.ID == id })
+}
+
+func (h *host) end(id string) {
+	if i := h.find(id); i >= 0 {
+		a := &h.allocs[i]
+		a.Unwanted, a.Status, a.Tasks[0].State, a.Index = true, drain.Complete, drain.TaskDead, h.index+1
+		h.changed()
+	}
+}
+
+// variable is the fleet's one Nomad Variable.
+type variable struct {
+	items map[string]string
+	index uint64
+}
+
+func (v *variable) Read(context.Context, string, uint64, time.Duration) (map[string]string, uint64, error) {
+	return maps.Clone(v.items), v.index, nil
+}
+
+func (v *variable) Swap(_ context.Context, _ string, index uint64, items map[string]string) (bool, error) {
+	if index != v.index {
+		return false, nil
+	}
+	v.items, v.index = items, index+1
+	return true, nil
+}
+
+func (v *variable) List(context.Context, string) ([]string, error) { return nil, nil }
+
+func (h *host) hasSlot() bool { return h.slots.items["node_"+h.node.ID] != "" }
