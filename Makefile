@@ -30,7 +30,7 @@ test-unit:
 
 # Under the race detector the simulator runs only an eighth of its seeds.
 test-simulator:
-	@$(GOTEST) -each $(TAGS) -count 1 -timeout 1h -run 'SafetyRules$$' ./drain
+	@$(GOTEST) -each $(TAGS) -count 1 -timeout 1h -run 'SafetyRules$$' ./drain ./internal/life
 
 test-lab:
 	@$(GOTEST) -each $(TAGS) -count 1 -p 2 -parallel $(PARALLEL) -timeout 2h ./e2e/...

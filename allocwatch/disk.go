@@ -71,7 +71,7 @@ func (w diskWitness) follow(ctx context.Context, alloc drain.Alloc) (copying boo
 		return false, "", err
 	}
 	// The directory is looked at second: if it is there now, it was during the copy.
-	deleted, err := bounded.Get(w.node.host.AllocDir, diskWait, func() (bool, error) { return w.node.directoryGone(alloc.ID) })
+	deleted, err := w.node.directoryGone(alloc.ID)
 	if errors.Is(err, bounded.ErrHung) {
 		return false, "", err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/internal/port"
 )
 
@@ -211,7 +212,7 @@ func (c *Client) checkAddressIsLocal(ctx context.Context) error {
 func (c *Client) checkSameHost(ctx context.Context, host Host) error {
 	if host.StateDir != "" {
 		path := filepath.Join(host.StateDir, "client-id")
-		id, err := os.ReadFile(path)
+		id, err := bounded.Get(path, diskWait, func() ([]byte, error) { return os.ReadFile(path) })
 		switch {
 		case err == nil && strings.EqualFold(strings.TrimSpace(string(id)), host.NodeID):
 			return nil

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
 )
 
 // runnerWitness tells whether the client can still start a task of an allocation
@@ -110,12 +111,14 @@ func (w runnerWitness) lacksDriver(tasks []drain.Task) bool {
 
 // directoryGone is true only if the client's directory is there, and lacks the allocation's.
 func (n *Node) directoryGone(id string) (bool, error) {
-	if _, err := os.Stat(n.host.AllocDir); err != nil {
-		return false, fmt.Errorf("cannot see the client's allocation directory: %w", err)
-	}
-	_, err := os.Lstat(filepath.Join(n.host.AllocDir, id))
-	if errors.Is(err, fs.ErrNotExist) {
-		return true, nil
-	}
-	return false, err
+	return bounded.Get(n.host.AllocDir, diskWait, func() (bool, error) {
+		if _, err := os.Stat(n.host.AllocDir); err != nil {
+			return false, fmt.Errorf("cannot see the client's allocation directory: %w", err)
+		}
+		_, err := os.Lstat(filepath.Join(n.host.AllocDir, id))
+		if errors.Is(err, fs.ErrNotExist) {
+			return true, nil
+		}
+		return false, err
+	})
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/witness"
 )
 
@@ -71,7 +72,7 @@ func (n *Node) directories() ([]string, error) {
 	if n.host.AllocDir == "" {
 		return nil, errors.New("the client does not say where its allocation directory is")
 	}
-	entries, err := os.ReadDir(n.host.AllocDir)
+	entries, err := bounded.Get(n.host.AllocDir, diskWait, func() ([]os.DirEntry, error) { return os.ReadDir(n.host.AllocDir) })
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the client's allocation directory: %w", err)
 	}

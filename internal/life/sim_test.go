@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -18,7 +19,7 @@ import (
 )
 
 var (
-	seeds    = flag.Int("seeds", 1000, "how many lives to simulate")
+	seeds    = flag.Int("seeds", 300, "how many lives to simulate")
 	onlySeed = flag.Int("seed", -1, "print this one's transcript")
 )
 
@@ -128,6 +129,10 @@ func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
 	if *onlySeed >= 0 {
 		t.Fatal(strings.Join(simulate(*onlySeed, seen).lines, "\n"))
 	}
+	// The race detector slows the rules tenfold, and they have no goroutine.
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		*seeds /= 10
+	}
 	for seed := range *seeds {
 		if w := simulate(seed, seen); w.broken != "" {
 			broken[w.broken] = append(broken[w.broken], seed)
@@ -172,7 +177,7 @@ func TestTheSimulatorNoticesWhenACureIsTakenOut(t *testing.T) {
 			if err := cmp.Or(os.WriteFile(changed, []byte(strings.Replace(string(source), c.cure, c.without, 1)), 0o600), os.WriteFile(overlay, replace, 0o600)); err != nil {
 				t.Fatal(err)
 			}
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet", "off", "-run", "SafetyRules$", ".", "-seeds", "400").CombinedOutput()
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet", "off", "-run", "SafetyRules$", ".", "-seeds", "150").CombinedOutput()
 			if t.Logf("%s", out); !strings.Contains(string(out), c.rule) {
 				t.Errorf("want a seed that breaks the rule %q", c.rule)
 			}

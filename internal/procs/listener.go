@@ -54,8 +54,8 @@ func listeningSockets(addresses []string) map[string]bool {
 				}
 			}
 		} else if ip, port := LocalPort(address); port != "" {
-			v4, _ := proc.NetTCP()
-			v6, _ := proc.NetTCP6()
+			v4, _ := proc.NetTCP()  //nolint:staticcheck // Netlink would be one more dependency, for a rare read.
+			v6, _ := proc.NetTCP6() //nolint:staticcheck // As above.
 			for _, row := range slices.Concat(v4, v6) {
 				if row.St == tcpListen && strconv.FormatUint(row.LocalPort, 10) == port && (row.LocalAddr.IsUnspecified() || row.LocalAddr.Equal(ip)) {
 					add(row.Inode)

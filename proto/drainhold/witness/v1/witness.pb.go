@@ -7,11 +7,12 @@
 package witnessv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -265,7 +266,7 @@ func (*ConfigureResponse) Descriptor() ([]byte, []int) {
 
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Allocations that have ended.
+	// Allocations that have ended, or that a drain is about to stop.
 	Allocs        []*Alloc `protobuf:"bytes,1,rep,name=allocs,proto3" json:"allocs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

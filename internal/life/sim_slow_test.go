@@ -1,0 +1,5 @@
+//go:build slow
+
+package life_test
+
+func init() { *seeds = 10_000 }
