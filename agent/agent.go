@@ -110,6 +110,8 @@ type Agent struct {
 	relink chan struct{}
 	// lingering is set while a read goes on that the rules may have given up on.
 	lingering atomic.Bool
+	// consulSeen outlasts a link, since a new one knows nothing of the node at first.
+	consulSeen atomic.Bool
 	// keepLinked starts stayLinked, which a command needs only during a drain.
 	keepLinked sync.Once
 

@@ -81,7 +81,7 @@ func (a *Agent) attach(s *setup, host port.Host) *link {
 	l.ctx, l.cancel = context.WithCancel(a.ctx)
 	seenIn, _ := dockerKey.Get(a.journal)
 	l.dockerSeen.Store(seenIn == a.clock.Boot())
-	l.Link = s.Link(host, wiring.InUse{Docker: l.dockerSeen.Load, Consul: func() bool { return l.Node.Facts().Consul }})
+	l.Link = s.Link(host, wiring.InUse{Docker: l.dockerSeen.Load, Consul: func() bool { return a.consulSeen.Load() || l.Node.Facts().Consul }})
 	for _, w := range l.Witnesses {
 		l.witnesses[w.Source().Name] = w
 	}
@@ -101,15 +101,18 @@ func (a *Agent) introduce(l *link) {
 	a.life.Attach(l.host.NodeID, a.settings(l.host), sources)
 }
 
-// noteDocker runs in the loop.
-func (a *Agent) noteDocker() {
+// noteSystemsInUse runs in the loop.
+func (a *Agent) noteSystemsInUse() {
 	l := a.link.Load()
-	if l == nil || l.dockerSeen.Load() {
+	if l == nil {
 		return
 	}
-	// A client that started while the daemon was dead has not detected it.
 	facts := l.Node.Facts()
-	if slices.Contains(facts.Detected, "docker") || (slices.Contains(facts.Loaded, "docker") && l.DockerSocket) {
+	if facts.Consul {
+		a.consulSeen.Store(true)
+	}
+	// A client that started while the daemon was dead has not detected it.
+	if !l.dockerSeen.Load() && (slices.Contains(facts.Detected, "docker") || (slices.Contains(facts.Loaded, "docker") && l.DockerSocket)) {
 		l.dockerSeen.Store(true)
 		a.journal.Write(dockerKey.Set(a.clock.Boot()))
 	}

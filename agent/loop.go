@@ -108,7 +108,7 @@ func (a *Agent) shutdownClock() hold.ClockCopy { return hold.CopyBeside(a.paths.
 
 // step writes down what the rules decided, then shows it, and only then acts.
 func (a *Agent) step() {
-	a.noteDocker()
+	a.noteSystemsInUse()
 	work := a.life.Step()
 	a.wake = work.Rules.Wake
 	a.save(work)

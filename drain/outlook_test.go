@@ -1,6 +1,7 @@
 package drain_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -97,5 +98,19 @@ func TestTheSuggestedTimeoutIsLongEnough(t *testing.T) {
 	}
 	if _, short := n.ShutdownShortfall(shortfall.Enough); short {
 		t.Errorf("%s is still too short", shortfall.Enough)
+	}
+}
+
+func TestNoWitnessIsAskedBeforeTheNodeHasBeenRead(t *testing.T) {
+	m := drain.New(1, drain.Settings{}, []drain.Source{{Name: "consul", Census: true}}, nil)
+	asks := func(now drain.Instant) bool {
+		return slices.ContainsFunc(m.Step(now).Actions, func(a drain.Action) bool { return a.Verb == drain.Ask })
+	}
+	m.Observe(2, drain.View{AskedAt: 1, List: &drain.List{Index: 1}})
+	if asks(2) {
+		t.Error("a witness was asked, which cannot know yet whether Nomad uses its system")
+	}
+	if m.Observe(3, drain.View{AskedAt: 1, Node: &drain.Node{Index: 1}}); !asks(3) {
+		t.Error("no witness was asked")
 	}
 }

@@ -87,7 +87,8 @@ func (m *Machine) active() bool { return m.run != nil || m.now < m.tidyUntil }
 func (m *Machine) watches(source Source) bool { return source.Local || m.active() || !m.node.Eligible }
 
 func (m *Machine) askWitnesses() {
-	if m.listRead.gotAt == 0 {
+	// The node's record tells a witness whether its system is in use.
+	if m.listRead.gotAt == 0 || m.nodeRead.gotAt == 0 {
 		return
 	}
 	var known map[string]bool

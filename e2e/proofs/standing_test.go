@@ -41,6 +41,8 @@ func TestServiceThatRegistersLateIsNotTakenForGoneWhenConsulDies(t *testing.T) {
 		spec := l.Spec(lab.Job{Name: "sys", Type: lab.System, Register: lab.InConsul, Tasks: []lab.Task{{KillTimeout: time.Second}, {Name: "side", KillTimeout: time.Second}}})
 		group := spec.TaskGroups[0]
 		group.Tasks[0].Services, group.Services, group.Tasks[0].Artifacts = group.Services, nil, artifact.artifacts
+		// Without one of its own, the task gets a constraint that the lab's Consul is too old for.
+		group.Tasks[0].Constrain(nomad.NewConstraint("${attr.consul.version}", "semver", ">= 1.7.0"))
 		register(l, spec)
 		l.Eventually("one task to run", func() bool {
 			allocs := node.Allocs()

@@ -97,7 +97,8 @@ func (m *Machine) forgotten(node drain.Node) bool {
 func (m *Machine) owns(node drain.Node) bool {
 	note := m.mem.Return
 	switch {
-	case m.forgotten(node):
+	case m.forgotten(node), node.DrainStarted == 0 && node.Toggles == 0:
+		// Nothing else explains it: with default_ineligible, a node registers anew as ineligible.
 		return true
 	case node.Toggles > 0, node.Cancelled && !note.Ended:
 		return false

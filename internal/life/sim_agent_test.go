@@ -174,6 +174,7 @@ func (h *host) launchForDrain(action drain.Action) {
 			result.View = h.view()
 			result.View.AskedAt = action.At
 		case drain.StartDrain:
+			h.overwrites(action.Order)
 			h.startDrain(action.Order)
 		case drain.EndDrain:
 			h.endDrain(false)
@@ -195,6 +196,10 @@ func (h *host) launchForLife(action life.Action) {
 			result = life.Result{Action: action, Err: err}
 		}
 		a.Finish(result)
+	}
+	// The worst moment for anything to happen is between a question and its answer.
+	if action.Verb != life.FindNomad && !h.calm && h.chance(0.04) {
+		h.after(h.within(50*time.Millisecond), h.disturb)
 	}
 	switch action.Verb { //nolint:exhaustive // The rest go to Nomad.
 	case life.AskHost, life.FindNomad, life.Reboot, life.RunChecks:

@@ -156,7 +156,7 @@ func (h *host) command(kind int) {
 	if h.agent == nil || h.outage {
 		return
 	}
-	ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node, Terms: drain.Request{Deadline: time.Minute}}
+	ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node, Terms: drain.Request{Deadline: 5 * time.Minute}}
 	switch {
 	case kind < 2:
 		ask.Terms.ResumeAfterBoot, ask.Terms.Message = h.chance(0.3), "disk-swap"

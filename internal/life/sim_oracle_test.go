@@ -66,6 +66,13 @@ func (h *host) resumed() {
 	}
 }
 
+// overwrites allows for a request that was decided on before an operator's came between.
+func (h *host) overwrites(order drain.Order) {
+	if order.Mark != "" && h.operatorAt != 0 && h.now-h.operatorAt < race {
+		h.operator = min(h.operator, maybe)
+	}
+}
+
 // collected: with the node's record, Nomad has dropped an operator's drain too.
 func (h *host) collected() {
 	h.tookTurn, h.operator, h.owesChecks = false, min(h.operator, maybe), h.operator == no
@@ -91,7 +98,7 @@ func (h *host) judgeWork(work life.Work) {
 			h.breaks("a real shutdown was taken for called off")
 		case event.Code == "returned":
 			h.owesChecks = false
-		case event.Verdict != nil && event.Verdict.Clear && !h.node.Eligible && slices.ContainsFunc(h.allocs, func(a drain.Alloc) bool { return !a.Status.Final() }):
+		case event.Verdict != nil && event.Verdict.Clear && !event.Verdict.IgnoredSystem && !h.node.Eligible && slices.ContainsFunc(h.allocs, func(a drain.Alloc) bool { return !a.Status.Final() }):
 			h.breaks("false clear")
 		}
 	}

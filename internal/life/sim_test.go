@@ -86,7 +86,7 @@ func simulate(seed int, seen map[string]int) *world {
 	w := &world{rand: rand.New(rand.NewPCG(uint64(seed), 0)), seen: seen}
 	w.slowest = []time.Duration{50 * time.Millisecond, 3 * time.Second}[seed%2]
 	for _, id := range []string{"a", "b", "c"} {
-		h := &host{world: w, record: record{node: drain.Node{ID: id, Name: id, Eligible: true}}, disk: journal{Allocs: map[string]drain.Alloc{}}}
+		h := &host{world: w, record: record{node: drain.Node{ID: id, Name: id, Eligible: true}, pinned: w.chance(0.4)}, disk: journal{Allocs: map[string]drain.Alloc{}}}
 		w.hosts = append(w.hosts, h)
 		h.powerOn()
 		var poll func()
@@ -125,7 +125,7 @@ func simulate(seed int, seen map[string]int) *world {
 }
 
 func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
-	seen, broken := map[string]int{}, map[string][]int{}
+	seen := map[string]int{}
 	if *onlySeed >= 0 {
 		t.Fatal(strings.Join(simulate(*onlySeed, seen).lines, "\n"))
 	}
@@ -135,11 +135,11 @@ func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
 	}
 	for seed := range *seeds {
 		if w := simulate(seed, seen); w.broken != "" {
-			broken[w.broken] = append(broken[w.broken], seed)
+			t.Errorf("%s; see -seed %d", w.broken, seed)
+			if seen["broken"]++; seen["broken"] == 5 {
+				return
+			}
 		}
-	}
-	for rule, seeds := range broken {
-		t.Errorf("%s: %d seed(s); see -seed %d", rule, len(seeds), seeds[0])
 	}
 	for _, code := range []string{
 		"judged", "returned", "stays_out", "reboot", "turn_given_up", "slot_wait", "shutdown_cancelled", "node_forgotten", "system_job_replaced",
@@ -163,7 +163,7 @@ func TestTheSimulatorNoticesWhenACureIsTakenOut(t *testing.T) {
 			"shutdown.go", "case host.Err != nil || host.GoingDown:", "case host.GoingDown:", "a real shutdown was taken for called off",
 		},
 		"a drain stops a return that is under way": {
-			"phase.go", "\tswitch m.phase {\n", "\tif m.phase == Draining && m.mem.Return.exists() && m.mem.Return.Boot != m.boot {\n m.comeBack()\n}\nswitch m.phase {\n", "made eligible during a drain",
+			"phase.go", "phase != m.phase {\n\t\tm.phase, ", "phase != m.phase && m.returning.call == nil {\nm.phase, ", "made eligible during a drain",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -177,7 +177,7 @@ func TestTheSimulatorNoticesWhenACureIsTakenOut(t *testing.T) {
 			if err := cmp.Or(os.WriteFile(changed, []byte(strings.Replace(string(source), c.cure, c.without, 1)), 0o600), os.WriteFile(overlay, replace, 0o600)); err != nil {
 				t.Fatal(err)
 			}
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet", "off", "-run", "SafetyRules$", ".", "-seeds", "150").CombinedOutput()
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet", "off", "-run", "SafetyRules$", ".", "-seeds", "1000").CombinedOutput()
 			if t.Logf("%s", out); !strings.Contains(string(out), c.rule) {
 				t.Errorf("want a seed that breaks the rule %q", c.rule)
 			}
