@@ -81,14 +81,15 @@ func (a *Agent) await(ctx context.Context, holds func() bool) error {
 func (a *Agent) run(ctx context.Context, start func() *life.Errand) (life.Errand, error) {
 	var machine *life.Machine
 	var errand *life.Errand
-	if err := a.call(ctx, func() { machine, errand = a.life, start() }); err != nil {
+	var lifeCtx context.Context
+	if err := a.call(ctx, func() { machine, lifeCtx, errand = a.life, a.lifeCtx, start() }); err != nil {
 		return life.Errand{}, err
 	}
 	defer context.AfterFunc(ctx, func() { a.post(func() { machine.Withdraw(errand) }) })()
-	switch err := a.await(a.ctx, func() bool { return errand.Done || a.life != machine }); {
-	case err != nil:
+	switch err := a.await(lifeCtx, func() bool { return errand.Done }); {
+	case a.ctx.Err() != nil:
 		return life.Errand{}, control.ErrGone
-	case !errand.Done:
+	case err != nil:
 		return life.Errand{}, life.GaveUp(errPanic.Error())
 	}
 	return *errand, errand.Err

@@ -31,6 +31,9 @@ type loopState struct {
 	// life is nil at the start and after a panic, and saved is what the journal has of it.
 	life  *life.Machine
 	saved life.Memory
+	// lifeCtx ends with that machine, and its errands with it.
+	lifeCtx context.Context
+	endLife context.CancelFunc
 	// drainCtx ends with the drain under way, and its requests with it.
 	drainID  string
 	drainCtx context.Context
@@ -67,6 +70,7 @@ func (a *Agent) guard(do func()) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			a.log.Error("the rules have failed, and start again from the journal", "cause", cause, "stack", string(debug.Stack()))
+			a.endLife()
 			a.life, a.panics, a.wake = nil, a.panics+1, a.clock.Now().Add(panicPause)
 			if records := a.journal.OwnDrains(); a.panics >= mostPanics && len(records) > 0 && records[len(records)-1].State.Verdict == nil {
 				record := records[len(records)-1]
@@ -85,6 +89,7 @@ func (a *Agent) guard(do func()) {
 func (a *Agent) now() life.Moment { return life.Moment{At: a.clock.Now(), Wall: time.Now().UTC()} }
 
 func (a *Agent) startLife() {
+	a.lifeCtx, a.endLife = context.WithCancel(a.ctx)
 	host, _ := journal.Host.Get(a.journal)
 	a.saved = a.journal.Memory()
 	start := life.Start{

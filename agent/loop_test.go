@@ -88,3 +88,20 @@ func TestACallThatWasGivenUpNeverRuns(t *testing.T) {
 		}
 	})
 }
+
+func TestACommandEndsAlthoughTheRulesKeepPanicking(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, f := startFake(t)
+		_ = f.with(func() { f.panics = 1 << 30 })
+		ended := make(chan error, 1)
+		go func() { _, err := a.Drain(t.Context(), control.DrainRequest{Detach: true}); ended <- err }()
+		select {
+		case err := <-ended:
+			if err == nil {
+				t.Error("the command reports success")
+			}
+		case <-time.After(time.Minute):
+			t.Error("the command still waits")
+		}
+	})
+}

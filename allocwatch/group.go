@@ -26,8 +26,9 @@ type wireEval struct {
 // Inquire reads the state of an allocation's task group across the cluster.
 func (n *Node) Inquire(ctx context.Context, alloc drain.Alloc) (drain.Group, error) {
 	job, members, err := n.readGroup(ctx, alloc)
-	if err != nil || job.Stop {
-		return drain.Group{Stopped: job.Stop}, err
+	removed := len(job.TaskGroups) > 0 && !slices.ContainsFunc(job.TaskGroups, func(g wireGroup) bool { return g.Name == alloc.Group })
+	if err != nil || job.Stop || removed {
+		return drain.Group{Stopped: job.Stop || removed}, err
 	}
 	draining, err := n.drainingNodes(ctx, members)
 	if err != nil {

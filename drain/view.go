@@ -61,7 +61,7 @@ type List struct {
 
 // Group is the state of one task group across the cluster.
 type Group struct {
-	// Stopped is set if the job was stopped or purged.
+	// Stopped is set if the job was stopped or purged, or no longer has the group.
 	Stopped bool
 	Members []Member
 	// Blocked is the scheduler's reason for not placing an allocation.

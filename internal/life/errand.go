@@ -90,9 +90,16 @@ func (e *Errand) fail(err error) {
 
 // Withdraw ends an errand whose command has gone.
 func (m *Machine) Withdraw(e *Errand) {
-	if !e.Done {
+	switch {
+	case e.Done || (e.takesSlot && e.settling):
+	case e.takesSlot:
 		e.fail(GaveUp("the command was interrupted"))
 		e.since = m.now.At
+	case e.settling:
+		e.gates = nil
+	default:
+		// Its first gate has sent a request.
+		e.fail(ErrUnconfirmed)
 	}
 }
 

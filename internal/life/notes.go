@@ -76,11 +76,13 @@ type ReturnNote struct {
 	StartedAt time.Time `json:"started_at"`
 	// UntilBoot is set if an operator wants the node out for the rest of that boot.
 	UntilBoot bool `json:"until_boot,omitempty"`
-	// Now is set once the shutdown or reboot has been called off.
-	Now bool `json:"now,omitempty"`
+	// ByCauses is set in each note that has UntilBoot. An older one has Now instead,
+	// if its shutdown or reboot was called off.
+	ByCauses bool `json:"by_causes,omitempty"`
+	Now      bool `json:"now,omitempty"`
 	// Unchecked is set if the node had not passed its checks in that boot.
 	Unchecked bool `json:"unchecked,omitempty"`
-	// DoubtUntil is how long a drain request that was never answered may yet arrive.
+	// DoubtUntil is until when the request of a drain that has ended may yet arrive.
 	DoubtUntil drain.Instant `json:"doubt_until,omitempty"`
 	// Begun is set once Nomad is known to have a record of the drain.
 	Begun bool `json:"begun,omitempty"`
@@ -122,9 +124,9 @@ func (m Memory) upgraded(last *Record) Memory {
 	note := &m.Return
 	m.SystemJobs = withJobs(slices.Concat(note.SystemJobs, m.Slot.SystemJobs), m.SystemJobs)
 	note.SystemJobs, m.Slot.SystemJobs = nil, nil
-	if note.exists() {
-		note.UntilBoot = note.UntilBoot || (!note.Now && !note.Shutdown && m.Slot.DrainID != note.DrainID)
-		note.Begun = note.Begun || (last != nil && last.State.ID == note.DrainID && last.State.Begun)
+	if note.exists() && !note.ByCauses {
+		note.ByCauses, note.UntilBoot = true, !note.Now && !note.Shutdown && m.Slot.DrainID != note.DrainID
+		note.Begun = last != nil && last.State.ID == note.DrainID && last.State.Begun
 	}
 	if m.InService && last != nil {
 		m.BackFrom = last.State.ID

@@ -47,8 +47,8 @@ func (m *Machine) draining() bool {
 	return running
 }
 
-// Phase is where the node stands in its life. It follows from the notes and the
-// causes, so a restart finds the same one.
+// Phase is where the node stands in its life. It follows from the notes, the
+// causes and the commands under way, and is not stored.
 type Phase string
 
 // The phases.
@@ -116,7 +116,7 @@ func (m *Machine) noteService() {
 	m.dropOvertakenReturn(node)
 	switch {
 	case !node.Eligible || m.mem.InService || !m.resident:
-	case m.forgotten(node):
+	case m.forgotten(node) && m.Phase() == Returning:
 		// The return says what becomes of it.
 	default:
 		if r := m.record; r != nil && r.State.Begun && r.State.ID != m.mem.BackFrom && node.DrainStarted == 0 && node.Toggles == 0 {

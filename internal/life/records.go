@@ -114,7 +114,7 @@ func (m *Machine) begin(asked drain.Instant, id string, terms drain.Request) Tic
 	} else if terms.Shutdown || terms.ResumeAfterBoot {
 		terms.Follows = m.drainToFollow()
 	}
-	if terms.ResumeAfterBoot && (id != m.mem.Slot.DrainID || m.draining()) {
+	if terms.ResumeAfterBoot && !terms.Monitor && (id != m.mem.Slot.DrainID || m.draining()) {
 		m.mem.UntilBoot = id
 	}
 	terms.WaitReplacements = terms.WaitReplacements || m.settings.WaitReplacements

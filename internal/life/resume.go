@@ -91,7 +91,7 @@ func (r *resume) settled() (bool, error) {
 		return false, nil
 	}
 	if r.mem.Slot.Exists() {
-		r.Say(warning(codeSlotKept, "the fleet slot could not be given back: "+r.slotWaitsFor().Error()))
+		r.Say(warning(codeSlotKept, "the fleet slot could not be given back: "+r.slotWaitsFor().Error()+"; run `drainhold resume` again, or start the agent"))
 	}
 	return true, nil
 }

@@ -26,13 +26,16 @@ func (m *Machine) noteReturn() {
 		outForGood := !state.Request.ResumeAfterBoot && !state.Request.Monitor && (own || state.Begun || (state.Sent && state.Verdict != nil))
 		if notOurs || outForGood {
 			*note = ReturnNote{}
+		} else if note.exists() && state.Begun && m.mem.UntilBoot == state.ID {
+			// The node was out already, so the earlier return now waits for the boot.
+			note.Unchecked, note.Boot, note.UntilBoot, note.DoubtUntil = m.owesChecks(), m.boot, true, 0
 		}
 		return
 	}
 	if note.DrainID != state.ID {
 		next := ReturnNote{
 			DrainID: state.ID, Follows: state.Request.Follows, Boot: m.boot, StartedAt: m.record.StartedAt,
-			Shutdown: state.Request.Shutdown, Drivers: note.Drivers,
+			Shutdown: state.Request.Shutdown, Drivers: note.Drivers, ByCauses: true,
 		}
 		if note.exists() && next.Follows != "" {
 			// Whatever the earlier return was waiting for still stands.
@@ -43,17 +46,11 @@ func (m *Machine) noteReturn() {
 	}
 	note.UntilBoot = note.UntilBoot || m.mem.UntilBoot == state.ID
 	note.Begun, note.Ended = note.Begun || state.Begun, note.Ended || state.Closing
+	if state.Sent && state.Verdict != nil {
+		note.DoubtUntil = m.now.At.Add(lateRequest)
+	}
 	if len(note.Drivers) == 0 {
 		note.Drivers = m.drivers
-	}
-}
-
-// noteCalledOff allows for a request of the drain that is still on its way.
-func (m *Machine) noteCalledOff() {
-	if note := &m.mem.Return; note.exists() && note.Boot == m.boot {
-		if note.Now = true; m.record != nil && m.record.State.ID == note.DrainID && m.record.State.Sent && !m.record.State.Begun {
-			note.DoubtUntil = m.now.At.Add(lateRequest)
-		}
 	}
 }
 
@@ -73,12 +70,15 @@ func (m *Machine) drainToFollow() string {
 	return m.mem.Return.DrainID
 }
 
-// dropOvertakenReturn forgets a return that waits for a boot, once an operator has
-// changed the node: whatever takes it out of service later is not drainhold's to undo.
+// dropOvertakenReturn forgets a return that waits for a boot, once the node is no longer
+// out because of its drain: whatever takes it out later is not drainhold's to undo.
 func (m *Machine) dropOvertakenReturn(node drain.Node) {
 	note := m.mem.Return
-	putBack, replaced := node.Eligible && node.Mark == note.DrainID, !node.Eligible && node.Mark == "" && node.DrainStarted != 0 && !node.ExitDrain
-	if note.Begun && note.Boot == m.boot && m.Phase() == Out && (putBack || replaced) {
+	if !note.exists() || note.Boot != m.boot || m.Phase() != Out {
+		return
+	}
+	back := node.Eligible && (node.Mark == note.DrainID || m.dueOrWake(note.DoubtUntil))
+	if replaced := note.Begun && !node.Eligible && node.Mark == "" && node.DrainStarted != 0 && !node.ExitDrain; back || replaced {
 		m.mem.Return = ReturnNote{}
 	}
 }

@@ -108,5 +108,4 @@ func (m *Machine) callOffShutdown() {
 	m.stepRules()
 	m.mem.Shutdown = ShutdownNote{}
 	m.emit(notice(codeShutdownCancelled, "the shutdown was called off"))
-	m.noteCalledOff()
 }

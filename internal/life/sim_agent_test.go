@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -125,6 +126,9 @@ func (h *host) write(work life.Work) {
 	if work.Memory.Shutdown != j.Memory.Shutdown {
 		h.clockCopy = work.Memory.Shutdown
 	}
+	if !reflect.DeepEqual(j.Memory.Return, work.Memory.Return) {
+		h.log("return note: %+v", work.Memory.Return)
+	}
 	j.Memory, j.Events = work.Memory, append(j.Events, work.Rules.Events...)
 	for _, record := range work.Records {
 		j.Records = append(slices.DeleteFunc(j.Records, func(r life.Record) bool { return r.First == record.First }), record)
@@ -174,6 +178,9 @@ func (h *host) launchForDrain(action drain.Action) {
 			result.View = h.view()
 			result.View.AskedAt = action.At
 		case drain.StartDrain:
+			if h.dropsDrains {
+				return errAway
+			}
 			h.overwrites(action.Order)
 			h.startDrain(action.Order)
 		case drain.EndDrain:

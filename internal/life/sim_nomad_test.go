@@ -23,6 +23,8 @@ type record struct {
 	pinned bool
 	// forgetful is set while the scheduler takes the stopped system allocation for a placement.
 	forgetful bool
+	// noSystemJob has it never placed, and dropsDrains loses every drain request.
+	noSystemJob, dropsDrains bool
 }
 
 func (h *host) view() drain.View {
@@ -95,7 +97,7 @@ func (h *host) schedule() {
 		h.changed()
 	}
 	for _, kind := range []drain.JobType{drain.Service, drain.System} {
-		if n.Eligible && n.Ready && h.wanted(kind) < 0 && (kind != drain.System || !h.forgetful) {
+		if n.Eligible && n.Ready && h.wanted(kind) < 0 && (kind != drain.System || (!h.forgetful && !h.noSystemJob)) {
 			h.placed++
 			h.allocs = append(h.allocs, drain.Alloc{
 				ID: fmt.Sprintf("%s-%d", kind, h.placed), Namespace: "default", Job: string(kind), Group: "g", Type: kind, Status: drain.Running,

@@ -82,16 +82,21 @@ func (h *host) breaks(rule string) {
 	}
 }
 
+func (w *world) addHost(id string) *host {
+	h := &host{world: w, record: record{node: drain.Node{ID: id, Name: id, Eligible: true}, pinned: w.chance(0.4)}, disk: journal{Allocs: map[string]drain.Alloc{}}}
+	w.hosts = append(w.hosts, h)
+	h.powerOn()
+	var poll func()
+	poll = func() { h.watch(); w.after(45*time.Second, poll) }
+	poll()
+	return h
+}
+
 func simulate(seed int, seen map[string]int) *world {
 	w := &world{rand: rand.New(rand.NewPCG(uint64(seed), 0)), seen: seen}
 	w.slowest = []time.Duration{50 * time.Millisecond, 3 * time.Second}[seed%2]
 	for _, id := range []string{"a", "b", "c"} {
-		h := &host{world: w, record: record{node: drain.Node{ID: id, Name: id, Eligible: true}, pinned: w.chance(0.4)}, disk: journal{Allocs: map[string]drain.Alloc{}}}
-		w.hosts = append(w.hosts, h)
-		h.powerOn()
-		var poll func()
-		poll = func() { h.watch(); w.after(45*time.Second, poll) }
-		poll()
+		w.addHost(id)
 	}
 	w.run(10 * time.Second)
 	h := w.hosts[0]

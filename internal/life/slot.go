@@ -18,7 +18,7 @@ const (
 // slotKeeper gives the slot back, whatever became of the command that took it.
 type slotKeeper struct {
 	asker
-	host asker
+	host, watch asker
 	// confirmed is set once the servers have said that the node is in service.
 	confirmed bool
 	err       error
@@ -51,7 +51,6 @@ func (m *Machine) withdrawReboot() {
 		m.abandon(drain.OutcomeCancelled, "the reboot was given up")
 	}
 	note.DrainID, note.RebootAt = "", 0
-	m.noteCalledOff()
 }
 
 // keepSlot frees a slot that was only waited for, or whose node is back with its system jobs.
@@ -59,7 +58,11 @@ func (m *Machine) keepSlot() {
 	k, note := &m.slot, m.mem.Slot
 	node, _ := m.rules.Node()
 	back := m.Phase() != Returning && len(m.Causes()) == 0 && inService(node) && len(m.mem.SystemJobs) == 0
-	if !note.Exists() || m.slotInUse() || (note.Held() && !back) {
+	if note.Held() && m.jobs.told && len(m.mem.SystemJobs) > 0 && !m.slotInUse() {
+		m.noticeRelease()
+		return
+	}
+	if k.watch = (asker{}); !note.Exists() || m.slotInUse() || (note.Held() && !back) {
 		*k = slotKeeper{host: k.host}
 		return
 	}
@@ -83,6 +86,17 @@ func (m *Machine) keepSlot() {
 		case !k.confirmed:
 			m.pause(&k.asker, slotCheckEvery)
 		}
+	}
+}
+
+// noticeRelease drops the note of a slot that an operator has freed from another node.
+func (m *Machine) noticeRelease() {
+	slots, ok := m.ask(&m.slot.watch, Action{Verb: ReadSlots, Slot: m.mem.Slot})
+	if ok && slots.Err == nil && !slots.Held {
+		m.mem.Slot = SlotNote{}
+		m.stepAgain()
+	} else if ok {
+		m.pause(&m.slot.watch, inquireEvery)
 	}
 }
 

@@ -1,0 +1,94 @@
+package life_test
+
+import (
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/life"
+)
+
+// calmHost is in service, and nothing happens to it but what the test does.
+func calmHost(t *testing.T) *host {
+	t.Helper()
+	w := &world{rand: rand.New(rand.NewPCG(1, 0)), seen: map[string]int{}, slowest: 50 * time.Millisecond, calm: true}
+	h := w.addHost("a")
+	h.pinned = false
+	w.run(10 * time.Second)
+	t.Cleanup(func() {
+		if w.broken != "" || t.Failed() {
+			t.Errorf("%s\n%s", w.broken, strings.Join(w.lines, "\n"))
+		}
+	})
+	return h
+}
+
+func (h *host) drainOnItsTurn(untilBoot bool) {
+	ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node, Terms: drain.Request{Deadline: time.Minute, ResumeAfterBoot: untilBoot}}
+	h.do(func(a *agent) { a.TakeTurn(life.Turn{Ask: ask}) })
+}
+
+func (h *host) wantInServiceWithoutSlot(t *testing.T) {
+	t.Helper()
+	h.run(time.Hour)
+	if note, _ := h.agent.Slot(); !h.node.Eligible || h.hasSlot() || note.Exists() || h.agent.Phase() != life.InService {
+		t.Errorf("the node is %s; eligible: %t; slot: %t; its note: %t", h.agent.Phase(), h.node.Eligible, h.hasSlot(), note.Exists())
+	}
+}
+
+func TestADrainThatNeverReachesNomadKeepsNoSlot(t *testing.T) {
+	h := calmHost(t)
+	h.dropsDrains = true
+	h.drainOnItsTurn(true)
+	h.wantInServiceWithoutSlot(t)
+}
+
+func TestANodeThatTheServersForgetBeforeItsBootIsToldOf(t *testing.T) {
+	h := calmHost(t)
+	h.drainOnItsTurn(true)
+	h.run(time.Minute)
+	h.node, h.forgetful = drain.Node{ID: "a", Name: "a", Ready: true, Eligible: true}, false
+	h.changed()
+	if h.wantInServiceWithoutSlot(t); h.seen["node_forgotten"] != 1 {
+		t.Errorf("%d warnings, want one", h.seen["node_forgotten"])
+	}
+}
+
+func TestASlotIsKeptForAMissingSystemJobUntilSomeoneReleasesIt(t *testing.T) {
+	h := calmHost(t)
+	h.drainOnItsTurn(false)
+	h.run(time.Minute)
+	h.noSystemJob = true
+	h.resume()
+	if h.run(time.Hour); !h.hasSlot() || h.seen["system_jobs_missing"] != 1 {
+		t.Errorf("slot kept: %t; warnings: %d", h.hasSlot(), h.seen["system_jobs_missing"])
+	}
+	h.slots.items = nil
+	h.wantInServiceWithoutSlot(t)
+	before := len(h.lines)
+	if h.run(time.Hour); len(h.lines) > before {
+		t.Error("the agent has not come to rest")
+	}
+}
+
+func TestFollowingARebootsDrainDoesNotKeepTheNodeOut(t *testing.T) {
+	h := calmHost(t)
+	h.pinned = true
+	h.command(5)
+	h.run(5 * time.Second)
+	h.do(func(a *agent) { a.Join(drain.Request{Monitor: true, ResumeAfterBoot: true}) })
+	h.do(func(a *agent) { a.Withdraw(h.turn) })
+	h.wantInServiceWithoutSlot(t)
+}
+
+func TestAnInterruptedResumeIsUnconfirmed(t *testing.T) {
+	h := calmHost(t)
+	var resume *life.Errand
+	h.do(func(a *agent) { resume = a.Resume(*h.view().Node, true, nil) })
+	if h.do(func(a *agent) { a.Withdraw(resume) }); !resume.Done || !errors.Is(resume.Err, life.ErrUnconfirmed) {
+		t.Errorf("done: %t, with %v", resume.Done, resume.Err)
+	}
+}
