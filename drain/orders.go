@@ -158,7 +158,7 @@ func (r *run) settleOrder(tiers []tier) {
 	case r.contact() == underWay:
 		alreadySent := r.early && r.ordered == r.wants()
 		r.Reorder = (working || r.node.Draining) && !alreadySent
-	case r.policy().nomadExits && !r.node.Eligible && !r.node.Draining && !working:
+	case r.policy().nomadExits && r.contact() == untold && !r.node.Eligible && !r.node.Draining && !working:
 		// A new drain would only replace the record of why the node is out.
 		r.becomeUnderWay()
 		r.becomeUnmarked()

@@ -80,7 +80,10 @@ func (w *world) start(a *alloc) {
 		a.tasks[i].State = drain.TaskPending
 	}
 	if a.runtime() == "docker" {
-		w.dockerInUse = true
+		// The agent learns that from the node's record, and so steps.
+		if !w.dockerInUse {
+			w.dockerInUse, w.wake = true, min(w.wake, w.now)
+		}
 	}
 	if j.pulls == 0 {
 		w.runMain(a)

@@ -193,12 +193,12 @@ func (w *world) remains(ignoreSystem bool, allocs func(*alloc) bool) string {
 // mayStart reports whether the client has a task in hand. A frozen one first hears that it is lost.
 func (a *alloc) mayStart() bool { return a.runner && !a.frozen && !a.finished() }
 
-// counts reports whether a trace keeps the node from being clear. Of a job that
-// was collected before the agent could read it, only a census can find anything.
+// counts reports whether a trace keeps the node from being clear. Of a job that the
+// agent could never read, as it was collected or hidden, only a census can find anything.
 func (w *world) counts(a *alloc, t trace) bool {
 	if t.source == "disk" && (!a.dir || a.collected) {
 		return false
-	} else if a.collected && !a.everRead {
+	} else if !a.everRead && (a.collected || (a.record.Namespace == w.hidden && !a.dir)) {
 		// Consul is searched too, but a failure of that search is only reported.
 		return t.source == "docker" || t.source == "processes" || t.ID == "stage-"+a.record.ID ||
 			(t.source == "registry" && a.record.Namespace != w.hidden) || (t.source == "consul" && a.foundInConsul)

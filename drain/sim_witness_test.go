@@ -77,7 +77,7 @@ func (w *world) search(source string, a *alloc, findings *drain.Findings) {
 		case t.source != source, source == "registry" && a.record.Namespace == w.hidden:
 		case source != "csi":
 			findings.Leftovers = append(findings.Leftovers, t.Leftover)
-		case !t.Clearable && a.finished():
+		case !t.Clearable && (a.finished() || a.collected):
 			t.AllocID = ""
 			findings.Leftovers = append(findings.Leftovers, t.Leftover)
 		}

@@ -61,7 +61,7 @@ func (m *Machine) owesChecks() bool { return m.mem.Return.Boot != m.boot || m.me
 func (m *Machine) drainToFollow() string {
 	node, known := m.rules.Node()
 	switch {
-	case !known || !m.mem.Return.exists():
+	case !known || !m.mem.Return.exists(), node.Eligible && m.now.At < m.mem.Return.DoubtUntil:
 	case node.Eligible && !m.forgotten(node), !node.Eligible && !m.owns(node):
 		return ""
 	case node.Mark != "":

@@ -181,7 +181,9 @@ func (h *host) launchForDrain(action drain.Action) {
 			if h.dropsDrains {
 				return errAway
 			}
-			h.overwrites(action.Order)
+			if action.Order.Mark != "" {
+				h.crossesOperator()
+			}
 			h.startDrain(action.Order)
 		case drain.EndDrain:
 			h.endDrain(false)
@@ -244,6 +246,7 @@ func (h *host) perform(action life.Action) (result life.Result) {
 			h.resumed()
 		}
 	case life.MakeEligible, life.MakeIneligible:
+		h.crossesOperator()
 		result.Err = h.setEligible(action.Verb == life.MakeEligible)
 	case life.Replace:
 		if h.forgetful = false; h.find(action.Job.ID) >= 0 {

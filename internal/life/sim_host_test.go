@@ -181,5 +181,6 @@ func (h *host) command(kind int) {
 
 func (h *host) resume() {
 	h.log("resume")
+	h.resumeAt = h.now
 	h.do(func(a *agent) { a.Resume(*h.view().Node, true, nil) })
 }

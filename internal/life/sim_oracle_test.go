@@ -27,9 +27,9 @@ const (
 
 // truth is what the people and the host want, kept apart from the machine's own notes.
 type truth struct {
-	operator, untilBoot wish
-	operatorAt          time.Duration
-	pending             []request
+	operator, untilBoot  wish
+	operatorAt, resumeAt time.Duration
+	pending              []request
 	// owesChecks is set if the host has booted since the node was last in service.
 	owesChecks bool
 	// tookTurn is set while the node is out of service under a slot.
@@ -53,7 +53,10 @@ func (h *host) asked(id string, terms drain.Request) {
 	if state, running := h.agent.Rules().Current(); running {
 		id = state.ID
 	}
-	*wish, h.pending = max(*wish, maybe), append(h.pending, request{wish, id})
+	// A resume that is still on its way may be taken for the later one.
+	if *wish = max(*wish, maybe); h.now-h.resumeAt > race {
+		h.pending = append(h.pending, request{wish, id})
+	}
 }
 
 // resumed is called when Nomad has carried out a resume.
@@ -66,9 +69,9 @@ func (h *host) resumed() {
 	}
 }
 
-// overwrites allows for a request that was decided on before an operator's came between.
-func (h *host) overwrites(order drain.Order) {
-	if order.Mark != "" && h.operatorAt != 0 && h.now-h.operatorAt < race {
+// crossesOperator allows for a request that was decided on before an operator's came between.
+func (h *host) crossesOperator() {
+	if h.operatorAt != 0 && h.now-h.operatorAt < race {
 		h.operator = min(h.operator, maybe)
 	}
 }
