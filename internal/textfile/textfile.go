@@ -39,6 +39,8 @@ func Read(path string) ([]byte, error) {
 	if data, _, err = transform.Bytes(encodings.BOMOverride(transform.Nop), data); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	// A newline appended to UTF-16 is half a character.
+	data = bytes.TrimSuffix(data, []byte("\ufffd"))
 	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 	return bytes.ReplaceAll(data, []byte("\r"), []byte("\n")), nil
 }

@@ -18,7 +18,7 @@ func file(t *testing.T, content string) string {
 }
 
 func TestATokenIsReadHoweverItWasSaved(t *testing.T) {
-	for _, content := range []string{"abc", "abc\n", "abc\r\n\r\n", "\ufeffabc\r\n", " abc \t", "\xff\xfea\x00b\x00c\x00\r\x00\n\x00", "\xfe\xff\x00a\x00b\x00c"} {
+	for _, content := range []string{"abc", "abc\n", "abc\r\n\r\n", "\ufeffabc\r\n", " abc \t", "\xff\xfea\x00b\x00c\x00\r\x00\n\x00", "\xfe\xff\x00a\x00b\x00c", "\xff\xfea\x00b\x00c\x00\n"} {
 		if token, err := Token(file(t, content)); token != "abc" || err != nil {
 			t.Errorf("%q gave %q, %v; want abc", content, token, err)
 		}
