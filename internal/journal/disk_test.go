@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -113,5 +114,28 @@ func TestAFileThatHangsAtOpeningIsLeftAlone(t *testing.T) {
 	must(t, j.Close())
 	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
 		t.Errorf("what could not be read was replaced (%v)", err)
+	}
+}
+
+func TestOneSlowWriteLosesNoLaterCommit(t *testing.T) {
+	t.Parallel()
+	for _, closed := range []bool{false, true} {
+		t.Run(fmt.Sprint("closed=", closed), func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			j := open(t, dir)
+			j.disk.file = watched{j.disk.file, sync.OnceFunc(func() { time.Sleep(writeLimit + 100*time.Millisecond) })}
+			say(j, "", "slow")
+			if !closed {
+				time.Sleep(time.Second)
+			}
+			if say(j, "", "last"); closed {
+				_ = j.Close()
+			}
+			time.Sleep(time.Second)
+			if got := saved(t, dir); got != 2 {
+				t.Errorf("the file has %d of 2 events", got)
+			}
+		})
 	}
 }

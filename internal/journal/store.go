@@ -24,6 +24,8 @@ const (
 	fileName = "journal.db"
 	// saveEvery spaces the tries to write to a disk that has failed.
 	saveEvery = 5 * time.Second
+	// closeWait bounds how long Close waits for a write under way.
+	closeWait = 3 * time.Second
 )
 
 var (
@@ -257,6 +259,8 @@ func (s *store) update(write func(*bolt.Tx) error) {
 
 // save brings the file up to date. Unless now is set, it only retries what failed.
 func (s *store) save(now bool) {
+	// A try costs nothing while a write hangs, and the disk may be well once that ends.
+	now = now || errors.Is(s.trouble, bounded.ErrHung)
 	if !s.saves || (!now && (s.trouble == nil || time.Since(s.triedAt) < saveEvery)) {
 		return
 	}
@@ -309,7 +313,10 @@ func (j *Journal) SetAside() string { return j.setAside }
 func (j *Journal) Close() error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.save(j.trouble != nil)
+	end := time.Now().Add(closeWait)
+	for j.save(j.trouble != nil); j.saves && errors.Is(j.trouble, bounded.ErrHung) && time.Now().Before(end); j.save(true) {
+		time.Sleep(20 * time.Millisecond)
+	}
 	j.saves = false
 	err := guard(j.db.Close)
 	if j.disk != nil {
