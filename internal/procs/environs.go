@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
+	"sort"
 	"strconv"
 	"sync"
 	"time"
@@ -19,6 +19,8 @@ import (
 // settledAfter is the age from which a process that has no allocation's ID is
 // not read again. A younger one may be a fork that has yet to start its task.
 const settledAfter = 5 * time.Second
+
+var errOutOfTime = errors.New("there was no time to read every process's environment; look for a dead mount")
 
 // identity tells a process from an earlier one with its PID, for the price of
 // one stat: the kernel makes a new inode for each.
@@ -36,20 +38,22 @@ type environs struct {
 }
 
 // scan gives the PIDs, in order, of each task's live processes, and those of the
-// processes whose environment hangs.
+// processes whose environment hangs. With errOutOfTime it gives those found so far.
 func (e *environs) scan(ctx context.Context) (hints map[taskRef][]int, hung []int, err error) {
 	all, err := procfs.AllProcs()
 	if err != nil {
 		return nil, nil, fmt.Errorf("list processes: %w", err)
 	}
+	sort.Sort(all)
 	e.mu.Lock()
 	known := e.unrelated
 	e.mu.Unlock()
 
 	hints, unrelated := map[taskRef][]int{}, make(map[identity]bool, len(known))
 	for _, p := range all {
-		if err := ctx.Err(); err != nil {
-			return nil, nil, err
+		// One more read that hangs must leave the caller time to use the answer.
+		if end, timed := ctx.Deadline(); ctx.Err() != nil || timed && len(hung) > 0 && time.Until(end) < 2*readWait {
+			return hints, hung, errOutOfTime
 		}
 		var stat unix.Stat_t
 		pid := p.PID
@@ -79,8 +83,5 @@ func (e *environs) scan(ctx context.Context) (hints map[taskRef][]int, hung []in
 	e.mu.Lock()
 	e.unrelated = unrelated
 	e.mu.Unlock()
-	for _, pids := range hints {
-		slices.Sort(pids)
-	}
 	return hints, hung, nil
 }

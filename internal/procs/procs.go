@@ -99,7 +99,9 @@ func (w *Witness) List(ctx context.Context, query witness.Query) (witness.Findin
 	// one, so nothing is gone until the environments agree.
 	if query.Census || slices.ContainsFunc(query.Allocs, func(a witness.Alloc) bool { return !s.occupied[a.ID] }) {
 		hints, hung, err := w.environs.scan(ctx)
-		if err != nil {
+		if errors.Is(err, errOutOfTime) {
+			s.unread = err
+		} else if err != nil {
 			return witness.Findings{}, err
 		}
 		s.addHints(hints)

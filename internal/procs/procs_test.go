@@ -1,13 +1,18 @@
 package procs_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/internal/procs"
 	"github.com/drainhold/drainhold/witness"
 )
@@ -68,5 +73,40 @@ func TestWhoeverStartedDrainholdIsNoLeftover(t *testing.T) {
 	shell.Env = append(os.Environ(), "NOMAD_ALLOC_ID="+allocID)
 	if out, err := shell.CombinedOutput(); err != nil || !strings.HasPrefix(string(out), "PASS") {
 		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func sleeper(t *testing.T, env ...string) int {
+	cmd := exec.Command("sleep", "60")
+	cmd.Env = env
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
+	return cmd.Process.Pid
+}
+
+func TestAScanThatRunsOutOfTimeKeepsWhatWasFoundAndDoubtsTheRest(t *testing.T) {
+	const other = "1f0f0f0f-2222-3333-4444-555555555555"
+	root := t.TempDir()
+	group := filepath.Join(root, "nomad.slice", "share.slice", allocID+".web.scope")
+	if err := errors.Join(os.MkdirAll(group, 0o755), os.WriteFile(filepath.Join(root, "cgroup.controllers"), nil, 0o600),
+		os.WriteFile(filepath.Join(group, "cgroup.procs"), fmt.Appendln(nil, sleeper(t)), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	// A read waits for the call ahead of it, so these hang in turn.
+	for i := range 10 {
+		name := fmt.Sprintf("/proc/%d/environ", sleeper(t))
+		go func() {
+			_ = bounded.Do(name, time.Duration(i+1)*500*time.Millisecond, func() error { <-t.Context().Done(); return nil })
+		}()
+	}
+	time.Sleep(50 * time.Millisecond)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	query := witness.Query{Allocs: []witness.Alloc{{ID: other}}, Known: map[string]bool{allocID: true, other: true}, Census: true}
+	found, err := procs.New(procs.Config{CgroupRoot: root}).List(ctx, query)
+	if err != nil || ctx.Err() != nil || len(found.Leftovers) != 1 || found.Doubts[other] == "" {
+		t.Errorf("found %+v, with %v and %v", found, err, ctx.Err())
 	}
 }
