@@ -41,7 +41,7 @@ type connector func(context.Context) (connection, error)
 // connect returns the running agent, or else starts one for this command. That one
 // makes way when the service starts, and its calls then fail with control.ErrGone.
 func (s *settingsFlags) connect(ctx context.Context, role agent.Role) (connection, error) {
-	paths, shared := config.FindServicePaths(s.config)
+	paths, shared := config.FindServicePaths(s.config, s.overrides)
 	options := func() (agent.Options, error) {
 		c, err := config.Load(paths, s.overrides)
 		// The command prints the events itself.

@@ -47,10 +47,13 @@ func defineSettings(flags *flag.FlagSet) *settingsFlags {
 	return s
 }
 
-func (s *settingsFlags) paths() config.Paths { return commandPaths(s.config) }
+func (s *settingsFlags) paths() config.Paths {
+	paths, _ := config.FindServicePaths(s.config, s.overrides)
+	return paths
+}
 
 func commandPaths(configFlag string) config.Paths {
-	paths, _ := config.FindServicePaths(configFlag)
+	paths, _ := config.FindServicePaths(configFlag, nil)
 	return paths
 }
 

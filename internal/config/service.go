@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -15,14 +16,14 @@ const serviceEnvFile = "/etc/drainhold/drainhold.env"
 // FindServicePaths is FindPaths for a command. Root's commands first take the
 // variables that they lack from the units' environment file, unless they name files of
 // their own. shared reports whether the journal is the service's.
-func FindServicePaths(configFlag string) (paths Paths, shared bool) {
+func FindServicePaths(configFlag string, flags Overrides) (paths Paths, shared bool) {
 	if os.Geteuid() != 0 {
 		return FindPaths(configFlag), false
 	}
-	return adopt(serviceEnvFile, configFlag)
+	return adopt(serviceEnvFile, configFlag, flags)
 }
 
-func adopt(file, configFlag string) (Paths, bool) {
+func adopt(file, configFlag string, flags Overrides) (Paths, bool) {
 	data, _ := textfile.Read(file)
 	env := parseEnv(string(data))
 	same := func(own, name, standard string) bool {
@@ -34,6 +35,7 @@ func adopt(file, configFlag string) (Paths, bool) {
 		if os.Getenv("CONSUL_HTTP_TOKEN") != "" {
 			delete(env, "CONSUL_HTTP_TOKEN_FILE")
 		}
+		withhold(env, flags)
 		for name, value := range env {
 			if strings.TrimSpace(os.Getenv(name)) == "" {
 				_ = os.Setenv(name, value)
@@ -42,6 +44,26 @@ func adopt(file, configFlag string) (Paths, bool) {
 	}
 	paths := FindPaths(configFlag)
 	return paths, same(paths.StateDir, "DRAINHOLD_STATE_DIR", defaultStateDir)
+}
+
+// withhold drops the service's variables for a Nomad or Consul that the caller does
+// not mean, and a CA file that would win over the caller's directory.
+func withhold(env map[string]string, flags Overrides) {
+	for prefix, variable := range map[string]string{"NOMAD_": "NOMAD_ADDR", "CONSUL_": "CONSUL_HTTP_ADDR"} {
+		if flags.Get(prefix+"CAPATH") != "" {
+			delete(env, prefix+"CACERT")
+		}
+		if own := flags.Get(variable); own != "" {
+			c, _ := Read(cmp.Or(env["DRAINHOLD_CONFIG"], defaultFile))
+			configured := c.Nomad.Address
+			if prefix == "CONSUL_" {
+				configured = cmp.Or(c.Consul.Address, "127.0.0.1:8500")
+			}
+			if !SameNomad(own, cmp.Or(strings.TrimSpace(env[variable]), configured)) {
+				maps.DeleteFunc(env, func(name, _ string) bool { return strings.HasPrefix(name, prefix) })
+			}
+		}
+	}
 }
 
 // systemd's EnvironmentFile is not a dotenv file: it expands nothing, a comment is a

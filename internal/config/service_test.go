@@ -1,9 +1,12 @@
 package config
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -49,9 +52,45 @@ func TestACommandTakesFromTheServiceOnlyWhatItLacks(t *testing.T) {
 			t.Setenv(name, "")
 		}
 		t.Setenv(c.name, c.value)
-		_, shared := adopt(file, "")
+		_, shared := adopt(file, "", nil)
 		if token, tokenFile := os.Getenv("NOMAD_TOKEN"), os.Getenv("CONSUL_HTTP_TOKEN_FILE"); token != c.token || tokenFile != c.tokenFile || shared != c.shared {
 			t.Errorf("%+v: got %q, %q and %t", c, token, tokenFile, shared)
+		}
+	}
+}
+
+func TestTheServicesSecretsAndTrustGoOnlyToItsOwnServers(t *testing.T) {
+	dir := t.TempDir()
+	file, settings := filepath.Join(dir, "env"), filepath.Join(dir, "drainhold.hcl")
+	names := []string{"NOMAD_TOKEN", "NOMAD_CACERT", "CONSUL_HTTP_TOKEN", "CONSUL_CACERT"}
+	if err := errors.Join(os.WriteFile(settings, []byte(`nomad { address = "own:4646" }`), 0o600),
+		os.WriteFile(file, []byte(strings.Join(names, "=x\n")+"=x\nDRAINHOLD_CONFIG="+settings), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	// want has an x for each of the names that is adopted.
+	for _, c := range []struct{ name, value, want string }{
+		{"NOMAD_ADDR", "https://own:4646", "xxxx"},
+		{"NOMAD_ADDR", "other:4646", "--xx"},
+		{"CONSUL_HTTP_ADDR", "localhost:8500", "xxxx"},
+		{"CONSUL_HTTP_ADDR", "other:8500", "xx--"},
+		{"NOMAD_CAPATH", "/ca", "x-xx"},
+		{"CONSUL_CAPATH", "/ca", "xxx-"},
+	} {
+		for _, flags := range []Overrides{nil, {c.name: c.value}} {
+			for _, name := range append(names, "NOMAD_ADDR", "NOMAD_CAPATH", "CONSUL_HTTP_ADDR", "CONSUL_CAPATH", "DRAINHOLD_CONFIG", "DRAINHOLD_STATE_DIR", "DRAINHOLD_SOCKET") {
+				t.Setenv(name, "")
+			}
+			if flags == nil {
+				t.Setenv(c.name, c.value)
+			}
+			adopt(file, "", flags)
+			got := ""
+			for _, name := range names {
+				got += cmp.Or(os.Getenv(name), "-")
+			}
+			if got != c.want {
+				t.Errorf("%+v with flags %v: got %s", c, flags, got)
+			}
 		}
 	}
 }
