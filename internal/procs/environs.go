@@ -7,6 +7,7 @@ import (
 	"os"
 	"sort"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,6 +29,12 @@ type identity struct {
 	pid   int
 	inode uint64
 	made  unix.Timespec
+}
+
+// wholeEnviron reads past the 1 MiB at which procfs stops.
+func wholeEnviron(p procfs.Proc) ([]string, error) {
+	data, err := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/environ")
+	return strings.Split(string(data), "\x00"), err
 }
 
 // environs finds processes by NOMAD_ALLOC_ID. Its zero value is ready.
@@ -66,7 +73,7 @@ func (e *environs) scan(ctx context.Context) (hints map[taskRef][]int, hung []in
 			continue
 		}
 		// A zombie has no environment, and another user's needs root.
-		environ, err := read(pid, "environ", procfs.Proc.Environ)
+		environ, err := read(pid, "environ", wholeEnviron)
 		if errors.Is(err, bounded.ErrHung) {
 			hung = append(hung, pid)
 			continue

@@ -64,7 +64,7 @@ func isNomadHelper(pid int, allocID string) bool {
 	if logmon := len(args) == 2 && args[1] == "logmon"; !executor && !logmon {
 		return false
 	}
-	environ, err := read(pid, "environ", procfs.Proc.Environ)
+	environ, err := read(pid, "environ", wholeEnviron)
 	// A task could take the same arguments, but has its allocation's ID as well.
 	return errors.Is(err, os.ErrPermission) ||
 		lookup(environ, "NOMAD_PLUGIN_MAGIC_COOKIE") != "" && lookup(environ, "NOMAD_ALLOC_ID") != allocID

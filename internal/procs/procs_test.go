@@ -110,3 +110,16 @@ func TestAScanThatRunsOutOfTimeKeepsWhatWasFoundAndDoubtsTheRest(t *testing.T) {
 		t.Errorf("found %+v, with %v and %v", found, err, ctx.Err())
 	}
 }
+
+func TestAnIDAtTheEndOfAHugeEnvironmentIsFound(t *testing.T) {
+	var env []string
+	for i := range 11 {
+		env = append(env, fmt.Sprintf("PAD%d=%s", i, strings.Repeat("x", 100_000)))
+	}
+	sleeper(t, append(env, "NOMAD_ALLOC_ID="+allocID)...)
+	// The kernel shows the environment only a moment after the start.
+	time.Sleep(100 * time.Millisecond)
+	if found := ask(t, host(t), "raw_exec", drain.Complete); len(found.Leftovers) != 1 {
+		t.Errorf("found %+v", found)
+	}
+}
