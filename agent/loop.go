@@ -142,6 +142,10 @@ func (a *Agent) save(work life.Work) {
 	if l := a.link.Load(); l != nil && !l.saved {
 		// In one transaction with what a new node ID disowns.
 		l.saved = true
+		if a.role != Observer {
+			// Even if the journal has it: the copy does not outlast a boot.
+			a.shutdownClock().WriteHost(l.host)
+		}
 		if kept, _ := journal.Host.Get(a.journal); kept != l.host {
 			change.Notes = append(change.Notes, journal.Host.Set(l.host))
 		}

@@ -20,17 +20,30 @@ type ClockCopy string
 func CopyBeside(socket string) ClockCopy { return ClockCopy(socket + ".shutdown") }
 
 // Read returns the zero note if there is none.
-func (c ClockCopy) Read() (note life.ShutdownNote) {
-	if data, err := os.ReadFile(string(c)); err != nil || json.Unmarshal(data, &note) != nil {
-		return life.ShutdownNote{}
+func (c ClockCopy) Read() life.ShutdownNote { return readCopy[life.ShutdownNote](string(c)) }
+
+// Write does what it can: the journal has the note too.
+func (c ClockCopy) Write(note life.ShutdownNote) { writeCopy(string(c), note) }
+
+// ReadHost returns the zero Host if there is no copy of it.
+func (c ClockCopy) ReadHost() port.Host { return readCopy[port.Host](c.hostPath()) }
+
+// WriteHost keeps the Nomad client's description next to the clock, so that the
+// sweep finds the client's directories without the journal.
+func (c ClockCopy) WriteHost(host port.Host) { writeCopy(c.hostPath(), host) }
+
+func (c ClockCopy) hostPath() string { return string(c) + "-host" }
+
+func readCopy[T life.ShutdownNote | port.Host](path string) (note T) {
+	if data, err := os.ReadFile(path); err != nil || json.Unmarshal(data, &note) != nil {
+		return *new(T)
 	}
 	return note
 }
 
-// Write does what it can: the journal has the note too.
-func (c ClockCopy) Write(note life.ShutdownNote) {
-	if data, err := json.Marshal(note); err == nil && filepath.IsAbs(string(c)) && os.MkdirAll(filepath.Dir(string(c)), 0o755) == nil {
-		_ = textfile.Write(string(c), data)
+func writeCopy[T life.ShutdownNote | port.Host](path string, note T) {
+	if data, err := json.Marshal(note); err == nil && filepath.IsAbs(path) && os.MkdirAll(filepath.Dir(path), 0o755) == nil {
+		_ = textfile.Write(path, data)
 	}
 }
 

@@ -37,10 +37,11 @@ type Hook struct {
 	Nomad   port.Nomad
 	// Local is called with the last known description of the Nomad client.
 	Local func(port.Host) port.Local
-	// Copy is the shutdown's clock outside the journal.
+	// Copy is the shutdown's clock and the last known host, outside the journal.
 	Copy interface {
 		Read() life.ShutdownNote
 		Write(life.ShutdownNote)
+		ReadHost() port.Host
 	}
 	Log      hclog.Logger
 	LogEvent func(hclog.Logger, drain.Event)
@@ -114,6 +115,9 @@ func missing(dir string) bool {
 
 func (h Hook) lastKnownHost(j *journal.Journal) port.Host {
 	if host, known := journal.Host.Get(j); known {
+		return host
+	}
+	if host := h.Copy.ReadHost(); host.NodeID != "" {
 		return host
 	}
 	return port.Host{AllocDir: filepath.Join(cmp.Or(h.NomadDataDir, packagedDataDir), "alloc"), MaxKillTimeout: defaultMaxKillTimeout}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/bounded"
+	"github.com/drainhold/drainhold/internal/hold"
+	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/internal/port"
 )
 
@@ -45,4 +47,23 @@ func TestAHungDiskDelaysOneStopAndPreventsNone(t *testing.T) {
 			t.Errorf("removed %v in %s, with %d warnings", docker.removed, took, warnings)
 		}
 	})
+}
+
+func TestWithoutTheJournalTheHostComesFromItsCopy(t *testing.T) {
+	j, err := journal.Peek(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer j.Close()
+	beside := hold.CopyBeside(filepath.Join(t.TempDir(), "agent.sock"))
+	h, want := Hook{Copy: beside}, port.Host{NodeID: "n", AllocDir: "/srv/nomad/alloc"}
+	if got := h.lastKnownHost(j); got.AllocDir != packagedDataDir+"/alloc" {
+		t.Errorf("with no copy, got %+v", got)
+	}
+	beside.WriteHost(want)
+	// A shutdown that is called off takes only its clock with it.
+	beside.Remove()
+	if got := h.lastKnownHost(j); got != want {
+		t.Errorf("got %+v", got)
+	}
 }
