@@ -16,11 +16,18 @@ import (
 	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
+	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/hold"
 	"github.com/drainhold/drainhold/internal/wiring"
 )
 
-const idleGCPercent = 40
+const (
+	idleGCPercent = 40
+	// rereadEvery spaces the looks at a disk that hung at the start.
+	rereadEvery = 2 * time.Second
+)
+
+var errStartAnew = errors.New("the journal can be read now, so the agent starts anew")
 
 func init() {
 	register(command{
@@ -51,7 +58,18 @@ func runAgent(ctx context.Context, settings *settingsFlags) error {
 		return a == nil || a.Alive(ctx)
 	})
 
-	a, err := agent.Start(options)
+	for {
+		if err := serveAgent(ctx, settings, &options, reload, &running); !errors.Is(err, errStartAnew) {
+			return err
+		}
+		options.Log.Info(errStartAnew.Error())
+	}
+}
+
+// serveAgent runs one Agent, and keeps the options up to date for the next.
+func serveAgent(ctx context.Context, settings *settingsFlags, options *agent.Options, reload <-chan os.Signal, running *atomic.Pointer[agent.Agent]) error {
+	var systemd wiring.Systemd
+	a, err := agent.Start(*options)
 	systemd.Ready()
 	if errors.Is(err, hold.ErrLocked) {
 		const waiting = "waiting for another drainhold process to release the journal"
@@ -62,26 +80,44 @@ func runAgent(ctx context.Context, settings *settingsFlags) error {
 		if bootclock.Sleep(ctx, 250*time.Millisecond) != nil {
 			return nil
 		}
-		a, err = agent.Start(options)
+		a, err = agent.Start(*options)
 	}
 	if err != nil {
 		return err
 	}
 	defer a.Close()
 	running.Store(a)
+	defer running.Store(nil)
 	options.Log.Info("the agent has started", "version", options.Version)
 
+	reread := time.NewTicker(rereadEvery)
+	defer reread.Stop()
 	for {
 		select {
+		case <-reread.C:
+			if status, err := a.Status(ctx, control.StatusRequest{}); err == nil && !hold.JournalUnread(status.Problems) {
+				reread.Stop()
+			} else if hold.JournalAnswers(options.Paths.StateDir) && atRest(ctx, a, options.Paths) {
+				return errStartAnew
+			}
 		case <-reload:
 			c, err := config.Load(options.Paths, settings.overrides)
 			if err == nil {
 				c, _ = config.LoadOrLastGood(options.Paths, settings.overrides)
 				options.Log.SetLevel(hclog.LevelFromString(c.LogLevel))
+				options.Config = c
 			}
+			options.ConfigErr = err
 			a.Reload(c, err)
 		case <-ctx.Done():
 			return nil
 		}
 	}
+}
+
+// atRest reports that no drain, fleet slot or shutdown would be lost with the agent's memory.
+func atRest(ctx context.Context, a *agent.Agent, paths config.Paths) bool {
+	var clock wiring.Clock
+	status, err := a.Status(ctx, control.StatusRequest{})
+	return err == nil && status.Drain == nil && status.Fleet == nil && !hold.CopyBeside(paths.Socket).Read().UnderWay(clock.Boot(), clock.Now())
 }

@@ -31,6 +31,8 @@ const (
 var (
 	// ErrLocked means that another drainhold process has the journal.
 	ErrLocked = errors.New("another drainhold process holds the journal")
+	// ErrUnread is matched by Trouble if the disk hung in Open. Only a new Open ends that.
+	ErrUnread = errors.New("it was not read at the start")
 
 	errDamaged = errors.New("it is damaged")
 	errNewer   = errors.New("a newer release of drainhold wrote it")
@@ -74,6 +76,9 @@ func Open(dir string) (*Journal, error) {
 	}
 	// What could not be read must not be written over.
 	if err = cmp.Or(lockErr, err); err != nil {
+		if errors.Is(err, bounded.ErrHung) {
+			err = fmt.Errorf("%w: %w", ErrUnread, err)
+		}
 		j.trouble = fmt.Errorf("cannot use the journal %s: %w", d.path, err)
 		return j.counted(), nil
 	}
@@ -95,6 +100,16 @@ func Peek(dir string) (*Journal, error) {
 		j.trouble = fmt.Errorf("cannot read the journal %s: %w", path, err)
 	}
 	return j.counted(), nil
+}
+
+// Answers reports whether the journal in a directory can be read now, damaged or not.
+func Answers(dir string) bool {
+	j, err := Peek(dir)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = j.Close() }()
+	return j.trouble == nil || errors.Is(j.trouble, errDamaged)
 }
 
 func (j *Journal) counted() *Journal {
