@@ -255,6 +255,17 @@ func (a *Agent) Reload(c config.Config, err error) {
 // Alive reports whether the loop answers before the context ends.
 func (a *Agent) Alive(ctx context.Context) bool { return a.call(ctx, func() {}) == nil }
 
+// NeedsRestart reports whether the journal's disk hung at the start, and whether now is the
+// moment to start anew: it answers, and no drain, slot or shutdown would be lost from memory.
+func (a *Agent) NeedsRestart() (unread, now bool) {
+	unread = errors.Is(a.journal.Trouble(), journal.ErrUnread)
+	if !unread || !journal.Answers(a.paths.StateDir) {
+		return unread, false
+	}
+	cached := a.cached.Load()
+	return true, cached.status.Fleet == nil && (cached.phase == life.InService || cached.phase == life.Out)
+}
+
 func (a *Agent) config() config.Config { return a.setup.Load().config }
 
 func (a *Agent) settings(host port.Host) life.Settings {

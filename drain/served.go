@@ -80,6 +80,9 @@ func (r *run) askedAheadOrAsk(tier tier) bool {
 	return !slices.ContainsFunc(r.sources, func(source Source) bool {
 		unasked := r.witnesses[source.Name].triedAt < r.aheadFrom &&
 			slices.ContainsFunc(r.sorted, func(t *tracked) bool { return r.asksAhead(source, t) && r.concerns(source, t) })
+		// One of this tier or a later one may have ended already, with a leftover that is still being cleared.
+		unasked = unasked || (source.ServedBy != nil && !source.Advisory &&
+			slices.ContainsFunc(r.sorted, func(t *tracked) bool { return t.overAt != 0 && r.concerns(source, t) && !t.goneFrom(source) }))
 		return (unasked && !r.dueOrWake(r.aheadFrom.Add(optionalWait))) || (!source.findsAll() && r.awaitsCensus(source))
 	})
 }

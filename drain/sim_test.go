@@ -202,6 +202,10 @@ func simulate(seed uint64, prepare func(*world)) *world {
 	w.after(30*second, func() { w.flaky, w.throttled, w.listTakes = min(flaky, 1e-12), 0, 0 })
 	w.drainToVerdict(request)
 	w.run(w.calmAt.Sub(w.now), nil)
+	// A late request has begun a second drain.
+	if w.draining() {
+		w.run(3*time.Hour, func() bool { return !w.draining() })
+	}
 	if w.broken != "" || w.beyondProof() {
 		return w
 	}

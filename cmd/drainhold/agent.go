@@ -16,7 +16,6 @@ import (
 	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/config"
-	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/hold"
 	"github.com/drainhold/drainhold/internal/wiring"
 )
@@ -95,10 +94,10 @@ func serveAgent(ctx context.Context, settings *settingsFlags, options *agent.Opt
 	for {
 		select {
 		case <-reread.C:
-			if status, err := a.Status(ctx, control.StatusRequest{}); err == nil && !hold.JournalUnread(status.Problems) {
-				reread.Stop()
-			} else if hold.JournalAnswers(options.Paths.StateDir) && atRest(ctx, a, options.Paths) {
+			if unread, now := a.NeedsRestart(); now {
 				return errStartAnew
+			} else if !unread {
+				reread.Stop()
 			}
 		case <-reload:
 			c, err := config.Load(options.Paths, settings.overrides)
@@ -113,11 +112,4 @@ func serveAgent(ctx context.Context, settings *settingsFlags, options *agent.Opt
 			return nil
 		}
 	}
-}
-
-// atRest reports that no drain, fleet slot or shutdown would be lost with the agent's memory.
-func atRest(ctx context.Context, a *agent.Agent, paths config.Paths) bool {
-	var clock wiring.Clock
-	status, err := a.Status(ctx, control.StatusRequest{})
-	return err == nil && status.Drain == nil && status.Fleet == nil && !hold.CopyBeside(paths.Socket).Read().UnderWay(clock.Boot(), clock.Now())
 }

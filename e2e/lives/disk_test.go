@@ -3,6 +3,7 @@ package lives
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -39,5 +40,23 @@ func TestADrainGoesOnWhileTheOpenJournalsDiskIsFrozen(t *testing.T) {
 		agent.Signal(syscall.SIGKILL)
 		l.Eventually("the agent to die", func() bool { return !agent.Running() })
 		lab.WantText(l, node.Drainhold("report").Stdout, "clear")
+	})
+}
+
+func TestAnAgentWhoseJournalHungAtItsStartReadsItOnceItAnswers(t *testing.T) {
+	lab.Run(t, oneClient, func(l *lab.Lab) {
+		node := l.Clients[0]
+		drainForBoot(l, node)
+		newBoot(l)
+		// Opening a pipe that has no writer hangs.
+		path := filepath.Join(node.StateDir, "journal.db")
+		l.Must(os.Rename(path, path+".real"))
+		l.Must(syscall.Mkfifo(path, 0o600))
+		l.Must(os.Link(path, path+".pipe"))
+		node.StartDrainhold("agent").WaitLine("was not read at the start")
+
+		l.Must(os.Rename(path+".real", path))
+		l.Must(os.WriteFile(path+".pipe", nil, 0))
+		l.Eventually("the node's return", node.Eligible)
 	})
 }

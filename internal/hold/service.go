@@ -2,8 +2,6 @@ package hold
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/drainhold/drainhold/internal/bootclock"
@@ -21,14 +19,6 @@ const (
 
 // ErrLocked is matched when another process is the agent.
 var ErrLocked = journal.ErrLocked
-
-// JournalUnread reports whether an agent with these problems started without its journal.
-func JournalUnread(problems []string) bool {
-	return slices.ContainsFunc(problems, func(p string) bool { return strings.Contains(p, journal.ErrUnread.Error()) })
-}
-
-// JournalAnswers reports whether a new agent would get to read the journal.
-func JournalAnswers(dir string) bool { return journal.Answers(dir) }
 
 // Service keeps commands out of the service's way: only it holds the delay lock.
 type Service struct{ Systemd port.Systemd }

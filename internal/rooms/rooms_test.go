@@ -68,8 +68,6 @@ type row struct {
 	room room
 	// also are imports that are the package's very job.
 	also []string
-	// except are imports that break the rule and have yet to go.
-	except []string
 }
 
 var packages = map[string]row{
@@ -163,13 +161,12 @@ func TestEveryPackageImportsOnlyWhatItsRoomAllows(t *testing.T) {
 			continue
 		}
 		allowed := func(other string) bool { return slices.Contains(mayImport[own.room], packages[other].room) }
-		granted := slices.Concat(own.also, own.except)
 		for _, other := range imports[dir] {
-			if _, listed := packages[other]; listed && !allowed(other) && !slices.Contains(granted, other) {
+			if _, listed := packages[other]; listed && !allowed(other) && !slices.Contains(own.also, other) {
 				t.Errorf("%s imports %s, but %s may not import %s", dir, other, own.room, packages[other].room)
 			}
 		}
-		for _, other := range granted {
+		for _, other := range own.also {
 			if allowed(other) || !slices.Contains(imports[dir], other) {
 				t.Errorf("%s no longer needs its exception for %s; remove it", dir, other)
 			}

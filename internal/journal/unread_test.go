@@ -1,4 +1,4 @@
-package hold
+package journal
 
 import (
 	"errors"
@@ -7,8 +7,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/drainhold/drainhold/internal/journal"
 )
 
 func TestAJournalThatWasSlowAtTheStartIsSeenToAnswerAgain(t *testing.T) {
@@ -18,18 +16,18 @@ func TestAJournalThatWasSlowAtTheStartIsSeenToAnswerAgain(t *testing.T) {
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	j, err := journal.Open(dir)
+	j, err := Open(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer j.Close()
-	if !JournalUnread([]string{"another", j.Trouble().Error()}) || JournalUnread([]string{"another"}) || journal.Answers(dir) {
-		t.Errorf("the trouble is %v, and the disk answers: %t", j.Trouble(), journal.Answers(dir))
+	if !errors.Is(j.Trouble(), ErrUnread) || Answers(dir) {
+		t.Errorf("the trouble is %v, and the disk answers: %t", j.Trouble(), Answers(dir))
 	}
 	if err := errors.Join(os.WriteFile(path, nil, 0), os.Remove(path)); err != nil {
 		t.Fatal(err)
 	}
-	for end := time.Now().Add(5 * time.Second); !JournalAnswers(dir); time.Sleep(10 * time.Millisecond) {
+	for end := time.Now().Add(5 * time.Second); !Answers(dir); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(end) {
 			t.Fatal("the disk is not seen to answer")
 		}
