@@ -18,7 +18,7 @@ func init() {
 	register(command{
 		name:    "reboot",
 		summary: "Wait for a fleet slot, drain this node, and reboot it if clear",
-		help: `It is safe to run on every node at once. The host reboots only if the node is
+		help: `The nodes that run it at once take turns. The host reboots only if the node is
 clear and its replacements are healthy. Otherwise it stays up, and the node
 returns to service. It needs the running agent, and Nomad 1.4 or later.
 
