@@ -131,6 +131,10 @@ func (m *Machine) record(source Source, t *tracked, f *finding) {
 		since(&f.leftSince, left, f.askedAt)
 	}
 	t.findings[source.Name] = f
+	// The witness is not asked again, so a loss must not wait for the plan to be told.
+	if f.loss != "" && m.run != nil && !m.run.Planned {
+		m.run.watchDisk(t)
+	}
 	t.unsaved = t.unsaved || (left && t.Stranger() && old == nil)
 
 	end, empty := t.overAt, !left && f.doubt == ""

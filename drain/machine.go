@@ -38,6 +38,8 @@ type Machine struct {
 	// readDoneAt is when a Read last worked, unless an answer that was asked
 	// for earlier has since replaced part of it.
 	readDoneAt Instant
+	// indexAtRead is the list's when the last Read was sent.
+	indexAtRead uint64
 	// readTook is how long it took, and watchErr why the blocking queries fail.
 	readTook time.Duration
 	watchErr error

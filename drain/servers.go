@@ -58,6 +58,10 @@ func (m *Machine) takeRead(result Result) {
 		return
 	}
 	m.readDoneAt, m.readTook = m.now, m.now.Sub(result.Action.At)
+	// The index has gone back, so a list that overtook this one may be the older.
+	if index := result.View.List.Index; index < m.indexAtRead && index != m.listRead.index {
+		m.readDoneAt = 0
+	}
 	// A proof whose list was overtaken has shown nothing, and is tried again.
 	if result.Action.Prove && (!result.View.List.Whole || m.wholeAt >= result.View.AskedAt) {
 		m.provedAt = result.Action.At
@@ -138,6 +142,7 @@ func (m *Machine) readServers() {
 		return
 	}
 	if m.readyOrWake(readKey, pause) {
+		m.indexAtRead = m.listRead.index
 		m.issue(readKey, Action{Prove: prove, Timeout: max(nomadTimeout, 2*m.readTook)})
 	}
 }

@@ -46,6 +46,8 @@ type alloc struct {
 	pulling, restarting, stopping, heardLost bool
 	// diskLost is set if its directory went before its replacement had the data.
 	diskLost bool
+	// lossTold is set once an earlier drain's verdict has named that.
+	lossTold bool
 	// stoppedInTurn is set if drainhold asked for its stop before any deadline.
 	stoppedInTurn bool
 	traces        []trace

@@ -200,7 +200,7 @@ func (w *world) counts(a *alloc, t trace) bool {
 		return false
 	} else if !a.everRead && (a.collected || (a.record.Namespace == w.hidden && !a.dir)) {
 		// Consul is searched too, but a failure of that search is only reported.
-		return t.source == "docker" || t.source == "processes" || t.ID == "stage-"+a.record.ID ||
+		return t.source == "docker" || t.source == "processes" || (t.ID == "stage-"+a.record.ID && a.record.Namespace != w.hidden) ||
 			(t.source == "registry" && a.record.Namespace != w.hidden) || (t.source == "consul" && a.foundInConsul)
 	}
 	return t.source != "balancer" || !w.advisory
@@ -220,6 +220,12 @@ func (w *world) checkEvent(event drain.Event) {
 	}
 	if n := len(w.events); n > 0 && w.events[n-1].Kind == drain.KindVerdict {
 		w.fail("verdict last", "%q came after it", event.Message)
+	}
+	if event.Verdict != nil && !event.Verdict.Clear {
+		for _, harm := range event.Verdict.Harms {
+			a := w.find(harm.Alloc.ID)
+			a.lossTold = a.lossTold || harm.Code == "disk_lost"
+		}
 	}
 	if event.Code == "adopted" && w.orderedAt == 0 {
 		w.orderedAt = w.readAt
@@ -261,7 +267,7 @@ func (w *world) checkDisks(verdict *drain.Verdict) {
 		}
 		a := w.find(event.Alloc.ID)
 		lost := a.diskLost || (!a.dir && slices.ContainsFunc(a.traces, func(t trace) bool { return t.source == "disk" }))
-		if lost && !slices.ContainsFunc(verdict.Harms, func(h drain.Harm) bool { return h.Code == "disk_lost" && h.Alloc.ID == a.record.ID }) {
+		if lost && !a.lossTold && !slices.ContainsFunc(verdict.Harms, func(h drain.Harm) bool { return h.Code == "disk_lost" && h.Alloc.ID == a.record.ID }) {
 			w.fail("silent loss", "the disk of %s", a.record.ID)
 		}
 	}
@@ -398,6 +404,12 @@ func (w *world) beyondProof() bool {
 	}) || w.silencedEarly
 }
 
+// passesForWorkload reports whether a system job has left something that does not show whose it is.
+func (a *alloc) passesForWorkload() bool {
+	staged := slices.ContainsFunc(a.traces, func(t trace) bool { return t.ID == "stage-"+a.record.ID })
+	return a.record.Type == drain.System && ((a.collected && !a.everRead && (a.mayStart() || len(a.traces) > 0)) || (staged && !a.wanted()))
+}
+
 // watchTruth checks, after each happening, that the drain is not overstaying.
 func (w *world) watchTruth() {
 	if !w.draining() || w.machine == nil {
@@ -417,6 +429,8 @@ func (w *world) watchTruth() {
 	}
 	switch {
 	case w.node.Eligible || (w.state.Request.WaitReplacements && slices.ContainsFunc(w.allocs, (*alloc).awaitsReplacement)) || w.remains(w.state.Request.IgnoreSystem, everything) != "":
+		w.clearAt = 0
+	case w.state.Request.IgnoreSystem && slices.ContainsFunc(w.allocs, (*alloc).passesForWorkload):
 		w.clearAt = 0
 	case w.clearAt == 0:
 		w.clearAt = w.now

@@ -77,7 +77,7 @@ func (r *run) watchBatch(t *tracked) {
 // cureMarked deals with an allocation whose evaluation was lost. A batch job is
 // never evaluated, because that can run its finished allocations again.
 func (r *run) cureMarked(t *tracked) {
-	if !r.dueOrWake(t.markedAt.Add(stallAfter)) {
+	if !r.dueOrWake(t.markedAt.Add(stallAfter)) || r.calledOff() {
 		return
 	}
 	r.stall(t, codeMarkedNotStopped, markedNotStopped)
