@@ -168,7 +168,7 @@ func TestTheSimulatorNoticesWhenACureIsTakenOut(t *testing.T) {
 			"shutdown.go", "case host.Err != nil || host.GoingDown:", "case host.GoingDown:", "a real shutdown was taken for called off",
 		},
 		"a drain stops a return that is under way": {
-			"phase.go", "phase != m.phase {\n\t\tm.phase, ", "phase != m.phase && m.returning.call == nil {\nm.phase, ", "made eligible during a drain",
+			"phase.go", "case m.draining():", "case m.returning.call != nil:\nreturn Returning\ncase m.draining():", "made eligible during a drain",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
