@@ -39,7 +39,8 @@ func TestSweepGivesEachTaskItsTimeWhenNoServerAnswers(t *testing.T) {
 		l.Eventually("the service to leave the catalog", func() bool { return !registered() })
 		deregistered := time.Now()
 		if took := guest.WaitOff().Sub(asked); took > 2*time.Minute {
-			l.Errorf("the poweroff took %s", took)
+			l.Errorf("the poweroff took %s; systemd's last words on the units that stop after the sweep:\n%s", took,
+				guest.Journal("-n", "30", "-u", "docker*", "-u", "containerd.service", "-u", "consul.service"))
 		}
 		l.Servers[0].Thaw()
 		heldFor(l, guest)
