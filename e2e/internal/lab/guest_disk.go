@@ -29,6 +29,8 @@ TasksMax=infinity
 WantedBy=multi-user.target
 `
 
+// On a busy host Consul 1.7.3 can leave its start-up signal handler running, which then swallows
+// SIGTERM. So consulUnit does not wait for systemd's usual 90 s.
 const consulUnit = `[Unit]
 Description=Consul
 Wants=network-online.target
@@ -38,6 +40,7 @@ After=network-online.target
 ExecStart=/usr/bin/consul agent -config-dir /etc/consul.d
 KillMode=process
 Restart=on-failure
+TimeoutStopSec=10
 
 [Install]
 WantedBy=multi-user.target
