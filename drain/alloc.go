@@ -69,6 +69,10 @@ type Alloc struct {
 	Next string `json:"next,omitempty"`
 	// Rescheduling is set if the servers have planned a later replacement.
 	Rescheduling bool `json:"rescheduling,omitempty"`
+	// Unstarted is set while none of its main tasks has ever run. Started is when the
+	// longest-running one last began, in Unix seconds on this host's clock.
+	Unstarted bool  `json:"unstarted,omitempty"`
+	Started   int64 `json:"started,omitempty"`
 
 	Tasks         []Task        `json:"tasks,omitempty"`
 	ShutdownDelay time.Duration `json:"shutdown_delay,omitempty"`
@@ -91,6 +95,8 @@ type Alloc struct {
 	StickyDisk     bool     `json:"sticky_disk,omitempty"`
 	// Volumes are the IDs of the CSI volumes that it claims, in its namespace.
 	Volumes []string `json:"volumes,omitempty"`
+	// HostVolumes are the names of those that it may write to.
+	HostVolumes []string `json:"host_volumes,omitempty"`
 	// Addresses are the host:port pairs that Nomad gave it.
 	Addresses []string `json:"addresses,omitempty"`
 

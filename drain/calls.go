@@ -85,7 +85,9 @@ func (m *Machine) expireCalls() {
 
 // forgetRequests drops the history of all but the questions, which outlive a drain.
 func (m *Machine) forgetRequests() {
-	maps.DeleteFunc(m.calls, func(key callKey, _ *call) bool { return key.verb != Read && key.verb != Ask })
+	maps.DeleteFunc(m.calls, func(key callKey, _ *call) bool {
+		return key.verb != Read && key.verb != Ask && (key.verb != Foresee || m.foreseeFrom == 0)
+	})
 }
 
 // readyOrWake reports whether a call may go out: none is under way, and the back-off

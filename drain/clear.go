@@ -33,11 +33,15 @@ func (m *Machine) terms() Request {
 
 func (q Request) ignores(t *tracked) bool { return q.IgnoreSystem && t.Type == System }
 
-// vacated reports whether every allocation is confirmed, and every search that must work has.
+// excuses reports whether a verdict need not wait for an allocation. One that stays
+// is outstanding all the same, so the node is not clear.
+func (q Request) excuses(t *tracked) bool { return q.ignores(t) || t.stays != "" }
+
+// vacated reports whether every allocation that must leave is confirmed, and every search that must work has.
 func (m *Machine) vacated() bool {
 	terms := m.terms()
 	return m.heardAt() != 0 && !m.nodeHasLeftovers() &&
-		!slices.ContainsFunc(m.sorted, func(t *tracked) bool { return !terms.ignores(t) && !t.confirmed() }) &&
+		!slices.ContainsFunc(m.sorted, func(t *tracked) bool { return !terms.excuses(t) && !t.confirmed() }) &&
 		!slices.ContainsFunc(m.sources, func(s Source) bool { return s.Required && m.witnesses[s.Name].censusAt < m.censusFrom() })
 }
 
@@ -154,7 +158,7 @@ func (m *Machine) silenceOf(source Source, terms Request) string {
 	}
 	// Its silence may be the very reason that an allocation does not end.
 	if trouble := m.witnessTrouble(source); trouble != "" && !source.Advisory &&
-		slices.ContainsFunc(m.sorted, func(t *tracked) bool { return t.overAt == 0 && !terms.ignores(t) && m.concerns(source, t) }) {
+		slices.ContainsFunc(m.sorted, func(t *tracked) bool { return t.overAt == 0 && !terms.excuses(t) && m.concerns(source, t) }) {
 		return trouble
 	}
 	return ""

@@ -30,7 +30,6 @@ func (r *run) watchDisk(t *tracked) {
 }
 
 func (r *run) diskLoss(t *tracked) string {
-	harmed := func(code string) bool { return r.said[topic{kind: KindHarm, code: code, alloc: t.ID}] }
 	switch {
 	case t.overAt == 0:
 		return ""
@@ -51,7 +50,7 @@ func (r *run) diskLoss(t *tracked) string {
 	case t.Next != "":
 	case t.collected && (t.Marked || !t.Unwanted) && !t.ended():
 		return "the servers dropped its record before its end, so no replacement can fetch its ephemeral disk"
-	case harmed(codeNoReplacement) || harmed(codeBatchCutShort):
+	case r.harmed(t, codeNoReplacement) || r.harmed(t, codeBatchCutShort):
 		return "its ephemeral disk stays on this node, and a replacement that is placed later starts with an empty one"
 	}
 	return ""

@@ -1,6 +1,9 @@
 package drain
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Kind sorts events.
 type Kind string
@@ -87,10 +90,13 @@ type story struct {
 	// finished holds the batch allocations that were seen to end by themselves.
 	finished map[string]bool
 	harms    []Harm
+	// kept gives, by allocation, why it stays, and unkept why work that should have stayed could not.
+	kept   map[string]string
+	unkept string
 }
 
 func newStory(past []Event) story {
-	s := story{said: map[topic]bool{}, involved: map[string]bool{}, finished: map[string]bool{}}
+	s := story{said: map[topic]bool{}, involved: map[string]bool{}, finished: map[string]bool{}, kept: map[string]string{}}
 	for _, event := range past {
 		s.note(event)
 	}
@@ -102,13 +108,17 @@ func (s *story) note(event Event) {
 	if event.Alloc == nil {
 		return
 	}
-	if event.Kind == KindFound {
-		s.involved[event.Alloc.ID] = true
-	}
-	if event.Kind == KindHarm && event.Code == codeBatchRerun {
-		s.finished[event.Alloc.ID] = true
-	}
-	if event.Kind == KindHarm {
+	switch id := event.Alloc.ID; {
+	case event.Kind == KindFound:
+		s.involved[id] = true
+	case event.Kind == KindHarm:
+		s.finished[id] = s.finished[id] || event.Code == codeBatchRerun
 		s.harms = append(s.harms, Harm{Code: event.Code, Alloc: *event.Alloc, Message: event.Message})
+	case event.Code == codePlacedLater:
+		s.amendHarms(id, event.Message)
+	case event.Code == codeStays:
+		s.kept[id] = strings.TrimPrefix(event.Message, staysPrefix)
+	case event.Code == codeCannotStay:
+		_, s.unkept, _ = strings.Cut(event.Message, cannotStay)
 	}
 }

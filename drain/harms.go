@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -19,6 +20,20 @@ func (r *run) harm(t *tracked, code, text string) {
 	r.once(Event{Kind: KindHarm, Code: code, Alloc: t.ref(), Message: text})
 }
 
+func (s *story) harmed(t *tracked, code string) bool {
+	return s.said[topic{kind: KindHarm, code: code, alloc: t.ID}]
+}
+
+func (s *story) placedLater(t *tracked) bool {
+	return s.said[topic{kind: KindNotice, code: codePlacedLater, alloc: t.ID}]
+}
+
+const (
+	cutShortAnd    = "the batch job was cut short, and "
+	notPlacedAgain = cutShortAnd + "Nomad has not placed it again"
+	runsAgainAs    = "runs again as "
+)
+
 func (r *run) findHarms(t *tracked) {
 	if t.Status == Lost {
 		r.harm(t, codeLost, "the servers marked it lost")
@@ -36,12 +51,88 @@ func (r *run) findHarms(t *tracked) {
 				Message: "task " + task.Name + " was killed: it did not exit within its kill_timeout of " + brief(task.KillTimeout)})
 		}
 	}
-	if t.batch() && t.Unwanted && t.cutShort() {
-		text := "the batch job was cut short, and Nomad has not placed it again"
+	switch {
+	case !t.batch() || !t.Unwanted:
+	case t.cutShort() || (t.Marked && t.Unstarted):
+		text := notPlacedAgain
 		if t.Next != "" {
-			text = "the batch job was cut short, and runs again as " + ShortID(t.Next)
+			text = cutShortAnd + runsAgainAs + ShortID(t.Next)
 		}
 		r.harm(t, codeBatchCutShort, text)
+	case t.Marked && t.Next != "" && t.Status != Failed:
+		r.harm(t, codeBatchRerun, "its work was done, but it was stopped before its last task had ended, and "+runsAgainAs+ShortID(t.Next))
+	}
+}
+
+// outdatable returns the allocations whose harm is that nothing has taken their place.
+func (r *run) outdatable() (allocs []*tracked) {
+	for _, harm := range r.harms {
+		if t := r.allocs[harm.Alloc.ID]; t != nil && t.Type != Sysbatch && (harm.Code == codeNoReplacement || harm.Message == notPlacedAgain) {
+			allocs = append(allocs, t)
+		}
+	}
+	return allocs
+}
+
+// reviewHarms keeps them true: the scheduler may place a replacement later, with no link to it.
+func (r *run) reviewHarms() {
+	for _, t := range r.outdatable() {
+		g := r.group(t.groupKey())
+		pause := min(max(g.askedAt.Sub(t.unwantedAt)/10, stallAfter/2), slowestInquiry)
+		if g.askedAt < r.confirmedAt {
+			pause = 0
+		}
+		whole := t.Type == Service && g.askedAt > t.unwantedAt && g.Pacing != nil &&
+			g.countOf(func(m Member) bool { return m.Live && !m.Canary }) >= g.Pacing.Count
+		switch next := cmp.Or(t.Next, g.member(t.ID).Successor); {
+		case next != "":
+			r.emit(Event{Kind: KindNotice, Code: codePlacedLater, Alloc: t.ref(), Message: runsAgainAs + ShortID(next)})
+			r.wakeAt(r.now + 1)
+		case whole:
+			r.emit(Event{Kind: KindNotice, Code: codePlacedLater, Alloc: t.ref(), Message: "its group has all its instances again"})
+			r.wakeAt(r.now + 1)
+		default:
+			r.inquire(t, pause)
+		}
+	}
+}
+
+// amendHarms takes note that an allocation has been replaced after all.
+func (s *story) amendHarms(id, how string) {
+	// A verdict may share the old list.
+	s.harms = slices.DeleteFunc(slices.Clone(s.harms), func(h Harm) bool { return h.Alloc.ID == id && h.Code == codeNoReplacement })
+	for i, harm := range s.harms {
+		if harm.Alloc.ID == id && harm.Message == notPlacedAgain {
+			s.harms[i].Message = cutShortAnd + how
+		}
+	}
+}
+
+// harmsPending reports whether the verdict waits a moment for an answer about a harm.
+func (r *run) harmsPending() bool {
+	return slices.ContainsFunc(r.sorted, func(t *tracked) bool {
+		return r.involved[t.ID] && t.awaitsReplacement() && !r.group(t.groupKey()).Stopped &&
+			!r.harmed(t, codeNoReplacement) && !r.dueOrWake(t.unwantedAt.Add(reasonWait))
+	}) || slices.ContainsFunc(r.outdatable(), func(t *tracked) bool {
+		return r.group(t.groupKey()).askedAt < r.confirmedAt && !r.dueOrWake(r.confirmedAt.Add(reasonWait))
+	})
+}
+
+// watchOutages notices Nomad's drainer stopping a whole service because it has counted a canary.
+func (r *run) watchOutages(allocs []*tracked) {
+	for _, stopping := range groupsOf(allocs, func(t *tracked) bool { return t.listed && t.Type == Service && t.Marked && !t.Canary && t.overAt == 0 }) {
+		if g := r.group(stopping[0].groupKey()); len(stopping) > stopping[0].MaxParallel && r.now < r.ForceAt && g.outrunAt == 0 {
+			g.outrunAt = r.now
+		}
+	}
+	for _, group := range groupsOf(allocs, func(t *tracked) bool { return t.Type == Service && r.involved[t.ID] }) {
+		switch g := r.group(group[0].groupKey()); {
+		case g.outrunAt == 0:
+		case g.askedAt < g.outrunAt:
+			r.inquire(group[0], 0)
+		case g.canaries() > 0 && g.countOf(func(m Member) bool { return m.serves() && m.Healthy }) == 0:
+			r.harm(group[0], codeOutage, "Nomad's drainer counted a canary as an instance in service and stopped all the others, so the service was down")
+		}
 	}
 }
 
@@ -54,16 +145,14 @@ func (a Alloc) cutShort() bool {
 // findMissingReplacement relies on Nomad placing a replacement in the same plan
 // as the stop, if it can place one at all.
 func (r *run) findMissingReplacement(t *tracked) {
-	if !t.awaitsReplacement() || r.said[topic{kind: KindHarm, code: codeNoReplacement, alloc: t.ID}] {
+	if !t.awaitsReplacement() || r.harmed(t, codeNoReplacement) {
 		return
 	}
-	g, key := r.group(t.groupKey()), t.groupKey().inquiry()
+	g := r.group(t.groupKey())
 	late := r.dueOrWake(t.unwantedAt.Add(reasonWait))
 	// The blocked evaluation with the reason is written just after the plan.
 	if answered := g.askedAt >= t.unwantedAt; !late && (!answered || (g.Blocked == "" && !g.Stopped)) {
-		if r.readyOrWake(key, slowestLocalPoll) {
-			r.issue(key, Action{Alloc: t.Alloc})
-		}
+		r.inquire(t, slowestLocalPoll)
 		return
 	}
 	if g.Stopped {

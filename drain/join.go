@@ -32,6 +32,8 @@ func (q Request) and(later Request) Request {
 	// The node returns only if no request wants it out for longer.
 	both.ResumeAfterBoot = q.ResumeAfterBoot && (later.ResumeAfterBoot || later.Shutdown)
 	both.WaitReplacements = q.WaitReplacements || later.WaitReplacements
+	both.FollowsFence, both.Reboot = q.FollowsFence, q.Reboot && (later.Reboot || later.Shutdown)
+	both.AllowDowntime = both.Reboot && q.AllowDowntime
 	both.IgnoreSystem = q.IgnoreSystem && later.IgnoreSystem
 	return both
 }
@@ -69,7 +71,7 @@ func (r *run) join(request Request) {
 	} else if old.ResumeAfterBoot && !r.Request.ResumeAfterBoot {
 		r.emit(Event{Kind: KindNotice, Code: codeJoined, Message: "a new request joined; the node now stays out of service until drainhold resume"})
 	}
-	r.Reorder = r.Reorder || (r.owner() == ours && r.contact() != untold && r.ordered.words != r.wants().words)
+	r.Reorder = r.Reorder || (r.owner() == ours && !r.Sparing && r.contact() != untold && r.ordered.words != r.wants().words)
 	r.confirmedAt, r.proof = 0, proof{}
 }
 

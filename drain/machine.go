@@ -12,6 +12,9 @@ type Settings struct {
 	// RerunBatch has a shutdown stop running batch allocations just before
 	// Nomad's deadline, so that they run again elsewhere.
 	RerunBatch bool
+	// KeepUnmovable lets work with nowhere to go stay through a shutdown or a reboot.
+	// ExitDrains is Nomad's drain_on_shutdown, which rules that out.
+	KeepUnmovable, ExitDrains bool
 	// CapacityWait, if set, is how long a group waits for room on another node
 	// before it is stopped anyway.
 	CapacityWait time.Duration
@@ -48,6 +51,9 @@ type Machine struct {
 	// sorted holds the same allocations in the order in which they are shown.
 	sorted    []*tracked
 	witnesses map[string]*witnessState
+	// foresights are the forecasts, and foreseeFrom is set while one of the whole node is under way.
+	foresights  map[groupKey]*foresight
+	foreseeFrom Instant
 
 	// Answers that were asked for before these moments must be renewed.
 	readFrom, askFrom, aheadFrom Instant
@@ -68,10 +74,11 @@ type Machine struct {
 // New returns a machine that knows the allocations in the journal.
 func New(now Instant, settings Settings, sources []Source, remembered []Alloc) *Machine {
 	m := &Machine{
-		now:       now,
-		calls:     map[callKey]*call{},
-		allocs:    map[string]*tracked{},
-		witnesses: map[string]*witnessState{},
+		now:        now,
+		calls:      map[callKey]*call{},
+		allocs:     map[string]*tracked{},
+		witnesses:  map[string]*witnessState{},
+		foresights: map[groupKey]*foresight{},
 	}
 	m.Configure(settings, sources)
 	for _, alloc := range remembered {
@@ -144,6 +151,8 @@ func (m *Machine) Finish(now Instant, result Result) {
 		m.takeFindings(result)
 	case Clear:
 		m.takeClearing(result)
+	case Foresee:
+		m.takeForesight(result)
 	case StartDrain, EndDrain, Stop, Evaluate, Inquire:
 		if m.run != nil {
 			m.run.finish(result)
@@ -168,6 +177,7 @@ func (m *Machine) Step(now Instant) Work {
 		m.advanceProof()
 		m.tellStanding()
 	}
+	m.foreseeAll()
 	if !m.active() {
 		m.forgetRequests()
 	}

@@ -39,6 +39,8 @@ func (r *run) involve(t *tracked) bool {
 	var text string
 	earlier := false
 	switch {
+	case t.stays != "":
+		return false
 	case t.listed && !t.closed(), r.movedUnseen(t):
 		text, t.moved = "must leave ("+string(t.Type)+", "+string(t.Status)+")", true
 		if t.overAt != 0 {

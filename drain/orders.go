@@ -82,7 +82,7 @@ func (r *run) drainUnderWay() bool {
 func (r *run) countsAsEligible() bool {
 	n, follows := r.node, r.Request.Follows
 	// A node that the servers have forgotten has no drain on record.
-	return n.Eligible || (follows != "" && ((n.Mark == follows && n.Toggles == 0) || (n.DrainStarted == 0 && n.Toggles <= 1)))
+	return n.Eligible || r.Request.FollowsFence.Holds(n) || (r.WasEligible && r.Fence.Holds(n)) || (follows != "" && ((n.Mark == follows && n.Toggles == 0) || (n.DrainStarted == 0 && n.Toggles <= 1)))
 }
 
 // takeOrAdopt decides whose drain this is, before anything has been sent.
@@ -153,7 +153,7 @@ func (r *run) theirDeadline() Instant {
 func (r *run) settleOrder(tiers []tier) {
 	working := slices.ContainsFunc(tiers[0].allocs, func(t *tracked) bool { return t.overAt == 0 && !t.closed() })
 	switch {
-	case r.onTheirTerms():
+	case r.onTheirTerms(), r.Sparing:
 		r.Reorder = false
 	case r.contact() == underWay:
 		alreadySent := r.early && r.ordered == r.wants()
@@ -168,9 +168,15 @@ func (r *run) settleOrder(tiers []tier) {
 	}
 }
 
-// steerNode keeps Nomad's drain as this drain needs it, and reports whether the
-// drain has ended.
-func (r *run) steerNode() bool {
+// steer keeps the node as this drain needs it, and reports whether the drain has ended.
+func (r *run) steer() bool {
+	if r.Sparing {
+		return r.steerFence()
+	}
+	return r.steerDrain()
+}
+
+func (r *run) steerDrain() bool {
 	n := r.node
 	changed := n.Index != r.nodeIndex
 	if changed {
@@ -295,7 +301,7 @@ func (r *run) deadlineForNomad() time.Duration {
 	return at.Sub(r.now)
 }
 
-func (r *run) rerunsBatch() bool { return r.policy().nomadExits && r.settings.RerunBatch }
+func (r *run) rerunsBatch() bool { return r.policy().returns && r.settings.RerunBatch }
 
 func (r *run) order(deadline time.Duration) {
 	order := Order{Deadline: deadline, IgnoreSystem: !r.Widened}
@@ -328,12 +334,13 @@ func (r *run) expectDeadline(deadline time.Duration) {
 
 func (r *run) finishOrder(result Result) {
 	r.orderedAt = r.now
-	if result.Action.Verb == EndDrain {
+	// A fence says nothing of the drain that has been called for since.
+	if result.Action.Verb == EndDrain || (result.Action.Order.Fence && !r.Sparing) {
 		return
 	}
 	if result.Err == nil {
 		r.becomeUnderWay()
-		r.Reorder = !r.onTheirTerms() && r.ordered != r.wants()
+		r.Reorder = !r.onTheirTerms() && !r.Sparing && r.ordered != r.wants()
 		return
 	}
 	refused := errors.Is(result.Err, ErrRefused)
@@ -344,7 +351,7 @@ func (r *run) finishOrder(result Result) {
 		return
 	}
 	text := "Nomad did not accept the drain, still trying: "
-	if !r.Reorder {
+	if !r.Reorder && !r.Sparing {
 		text = "Nomad did not accept the drain's renewal: "
 	}
 	r.once(Event{Kind: KindWarning, Code: codeOrderFailed, Message: text + result.Err.Error()})

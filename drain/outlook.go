@@ -120,3 +120,24 @@ func (m *Machine) ShutdownShortfall(timeout time.Duration) (Shortfall, bool) {
 	slowest := slices.MaxFunc(present, func(a, b Alloc) int { return cmp.Compare(a.stopTime(), b.stopTime()) })
 	return Shortfall{Need: b.need, Enough: 2 * b.need, Slowest: slowest.Ref(), SlowestStop: slowest.stopTime()}, true
 }
+
+// poststopWait is how long [Machine.Stopping] counts a poststop task, which nothing else bounds.
+const poststopWait = 2 * time.Minute
+
+// Stopping returns an allocation that has been told to stop and has yet to end, and
+// the moment at which it has had all its time.
+func (m *Machine) Stopping(now Instant) (Ref, Instant, bool) {
+	for _, t := range m.sorted {
+		if !t.listed || t.overAt != 0 || t.Status.Final() || (!t.Marked && !t.Unwanted) {
+			continue
+		}
+		until := cmp.Or(t.unwantedAt, t.markedAt, now).Add(t.stopTime() + overdueAfter)
+		if slices.ContainsFunc(t.Tasks, func(task Task) bool { return task.Poststop }) {
+			until = until.Add(poststopWait)
+		}
+		if now < until {
+			return t.Ref(), until, true
+		}
+	}
+	return Ref{}, 0, false
+}

@@ -29,6 +29,10 @@ type Preview struct {
 	// Fits is false if the timeout leaves too little time after the deadline.
 	Fits   bool           `json:"fits"`
 	Stages []PlannedStage `json:"stages"`
+	// Partial is set if the scheduler could not be asked about every job, so that more may have nowhere to go.
+	Partial bool `json:"partial"`
+	// Outages are the services that would have no instance in service for a time.
+	Outages []Outage `json:"outages"`
 	// Ignored are the system jobs that would stay.
 	Ignored  []Ref     `json:"ignored"`
 	Warnings []Warning `json:"warnings"`
@@ -54,6 +58,13 @@ type PlannedAlloc struct {
 	// Delay is its shutdown_delay, and LongestStop adds its kill_timeout.
 	Delay       float64 `json:"shutdown_delay_seconds"`
 	LongestStop float64 `json:"longest_stop_seconds"`
+	// Fate is what would become of it, and Why.
+	Fate Fate   `json:"fate"`
+	Why  string `json:"why"`
+	// RoomMayCome is set if it has nowhere to go, but a node that is out of service might take it.
+	RoomMayCome bool `json:"room_may_come,omitempty"`
+	// Loses is the data that would be lost, if any.
+	Loses string `json:"loses,omitempty"`
 }
 
 // Warning is a harm to expect, or something else to know beforehand.
@@ -73,7 +84,7 @@ type Circumstances struct {
 	Interrupted *State
 }
 
-// Preview works out a drain from the last view, and changes nothing.
+// Preview works out a drain from the last view and the last [Machine.Foresee], and changes nothing.
 func (m *Machine) Preview(now Instant, request Request, c Circumstances) (Preview, error) {
 	// The real rules decide on a copy, whose events go nowhere.
 	scratch := *m
@@ -102,7 +113,12 @@ func (m *Machine) Preview(now Instant, request Request, c Circumstances) (Previe
 type forecast struct {
 	*run
 	Circumstances
-	budget   budget
+	budget budget
+	// courses has one for each workload that has yet to be moved.
+	courses map[string]course
+	outages []Outage
+	// partial is why the first forecast that is not the scheduler's is not.
+	partial  string
 	warnings []Warning
 }
 
@@ -115,6 +131,7 @@ func (f *forecast) preview() Preview {
 		Node: f.node, Deadline: f.until(f.budget.forceAt), Timeout: f.until(f.budget.endsAt), Fits: f.budget.squeeze >= 1,
 		Stages: []PlannedStage{}, Ignored: []Ref{},
 	}
+	f.chartCourses(tiers[0].allocs)
 	f.warnOfNode(tiers)
 
 	worstEnd := f.now.Add(finalMargin)
@@ -141,7 +158,7 @@ func (f *forecast) preview() Preview {
 			p.Ignored = append(p.Ignored, t.Ref())
 		}
 	}
-	p.Warnings = f.warnings
+	p.Warnings, p.Outages, p.Partial = f.warnings, f.outages, f.partial != ""
 	return p
 }
 
@@ -150,20 +167,16 @@ func (f *forecast) planStage(tier tier) (PlannedStage, Instant) {
 	stage := PlannedStage{Stage: tier.stage, Priority: tier.allocs[0].tier()}
 	var expected time.Duration
 	lastTurn := f.now
-	ahead := map[groupKey]int{}
 	for _, t := range tier.allocs {
 		planned := PlannedAlloc{Ref: t.Ref(), Type: t.Type, Delay: t.delayTime().Seconds(), LongestStop: t.stopTime().Seconds()}
 		turn := f.now
 		if tier.stage == Workloads && t.overAt == 0 && (!t.listed || t.unmoved()) {
 			// A replacement that never gets healthy holds the rest until the deadline.
-			turn, lastTurn = Never, max(f.now, f.budget.forceAt)
-			if t.listed && t.Type == Service {
-				turn = f.now.Add(t.pacedTurn(ahead[t.groupKey()]))
-				ahead[t.groupKey()]++
-			}
-			if turn != Never || f.budget.forceAt <= f.now {
-				turn = min(turn, lastTurn)
-			}
+			c := f.courses[t.ID]
+			turn, lastTurn = c.turn, max(f.now, f.budget.forceAt)
+			planned.Fate, planned.Why, planned.Loses, planned.RoomMayCome = c.fate, c.why, c.loses, c.mayCome
+		} else {
+			planned.Fate, planned.Why = FateStops, whyItStops(t)
 		}
 		if planned.Turn = f.until(turn); turn != Never {
 			expected = max(expected, turn.Sub(f.now)+t.delayTime()+usualStop)
@@ -174,14 +187,6 @@ func (f *forecast) planStage(tier tier) (PlannedStage, Instant) {
 	worst := lastTurn.Add(max(tier.time, tierMargin))
 	stage.Expected, stage.Worst = expected.Seconds(), f.until(worst)
 	return stage, worst
-}
-
-// pacedTurn is when Nomad lets a service's allocation go, with so many of its
-// group ahead of it. Each round waits for the last one's replacements, which
-// start only once the allocations that they replace have stopped.
-func (a Alloc) pacedTurn(ahead int) time.Duration {
-	rounds := ahead / max(1, a.MaxParallel)
-	return usualRelease + time.Duration(rounds)*(a.delayTime()+usualStop+usualStart+a.MinHealthy+usualRelease)
 }
 
 // delayTime is the part of a stop that passes however quickly the tasks exit.

@@ -21,6 +21,9 @@ type run struct {
 	groups map[groupKey]*groupState
 	// confirmedAt is since when the node has been vacated, or else zero.
 	confirmedAt Instant
+	// foreseeingAt is when the plan began to wait for the forecast, and placingAt when a
+	// replacement was last waiting to be placed.
+	foreseeingAt, placingAt Instant
 	// aheadOf is the tier before which the witnesses were last asked.
 	aheadOf place
 	// silent holds the sources whose silence has been reported.
@@ -71,6 +74,7 @@ func (m *Machine) Restore(now Instant, state State, past []Event) {
 		return
 	}
 	m.askFrom, m.proof = now, proof{}
+	m.forgetForesights()
 	m.run = &run{
 		Machine: m, State: state, saved: state, resumedAt: now, story: told,
 		groups: map[groupKey]*groupState{}, silent: map[string]bool{},
@@ -133,12 +137,21 @@ func (r *run) save() {
 
 func (r *run) advance() {
 	r.reportSilence()
+	if r.Sparing && r.againstKeeping() != "" {
+		r.stopSparing()
+	}
 	if !r.Planned {
 		r.plan()
 	}
-	if r.Verdict != nil || (r.Planned && r.steerNode()) {
+	if r.Verdict != nil || (r.Planned && r.steer()) {
 		return
 	}
+	if r.Planned && r.contact() == underWay {
+		if r.weighRoom(); r.Verdict != nil {
+			return
+		}
+	}
+	r.noteStaying()
 	// Steering may have changed the terms, or called for a new plan.
 	if r.Planned {
 		tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
@@ -155,6 +168,9 @@ func (r *run) advance() {
 
 // plan works out the budget from a recent view, once there is one.
 func (r *run) plan() {
+	if r.readSince(r.From) && r.awaitsForecast() {
+		return
+	}
 	if !r.readSince(r.From) || !r.recentOrRead() {
 		r.startWithoutList()
 		return
@@ -165,6 +181,9 @@ func (r *run) plan() {
 			return
 		}
 		r.takeOrAdopt()
+	}
+	if !r.chooseMethod() {
+		return
 	}
 	tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
 	b := r.budgetFor(tiers)
@@ -192,7 +211,13 @@ func (r *run) startWithoutList() {
 		return
 	}
 	r.takeOrAdopt()
-	if r.early = true; q.Timeout == 0 || q.Deadline > 0 || q.Force {
+	if r.early = true; r.againstKeeping() == "" {
+		// What must stay is not known yet.
+		r.startSparing()
+		r.fence()
+		return
+	}
+	if q.Timeout == 0 || q.Deadline > 0 || q.Force {
 		r.ForceAt = planBudget(r.From, q, nil).forceAt
 	}
 	r.order(r.deadlineForNomad())
@@ -286,7 +311,7 @@ func (r *run) finish(result Result) {
 		r.finishRequest(result)
 	case Inquire:
 		r.finishInquiry(result)
-	case Read, Ask, Clear:
+	case Read, Ask, Clear, Foresee:
 	}
 }
 

@@ -56,7 +56,7 @@ func (w *world) startAgent() {
 
 func (w *world) crash() {
 	w.logf("agent crashes")
-	w.machine = nil
+	w.machine, w.crashedAt = nil, w.now
 }
 
 // request asks for a drain, and again after a crash until the journal has it.
@@ -163,6 +163,10 @@ func (w *world) logOutstanding(items []drain.Outstanding) {
 func (w *world) logAction(action drain.Action) {
 	switch order := action.Order; action.Verb {
 	case drain.StartDrain:
+		if order.Fence {
+			w.logf("=> make-ineligible")
+			return
+		}
 		deadline := order.Deadline.Round(100 * time.Millisecond).String()
 		if order.Deadline < 0 {
 			deadline = "force"
@@ -174,6 +178,6 @@ func (w *world) logAction(action drain.Action) {
 		w.logf("=> clear %s at %s", action.Leftover.ID, action.Source)
 	case drain.Stop, drain.Evaluate:
 		w.logf("=> %s %s", action.Verb, action.Alloc.ID)
-	case drain.Read, drain.Ask, drain.Inquire:
+	case drain.Read, drain.Ask, drain.Inquire, drain.Foresee:
 	}
 }

@@ -24,6 +24,8 @@ type job struct {
 	leaks map[string]bool
 	// stuck makes Nomad's kill fail, and fails makes the main task end badly.
 	stuck, fails, noRoom, unhealthy, balanced, staged bool
+	// missed has a replacement that found no room waited for, which no simulated fault would end.
+	missed bool
 
 	allocs    []*alloc
 	elsewhere []*drain.Member
@@ -82,6 +84,10 @@ type servers struct {
 	hidden string
 	// unprovable is set if the token reads everything, but cannot show it.
 	unprovable bool
+	// places is how many more replacements the other nodes take, if not any number.
+	places int
+	// unplanned is set if the token may not plan jobs, so that no lack of room is foreseen.
+	unplanned bool
 }
 
 func (w *world) place(j *job) *alloc {
@@ -137,13 +143,24 @@ func (w *world) readList(prove bool) *drain.List {
 	return list
 }
 
+func (w *world) setEligible(eligible bool) {
+	if n := &w.node; n.Eligible != eligible {
+		n.Eligible, n.Toggles, n.ToggledAt = eligible, n.Toggles+1, append(slices.Clone(n.ToggledAt), w.index+1)
+		w.writeNode()
+	}
+}
+
 func (w *world) startDrain(order drain.Order, exit bool) {
 	n := &w.node
+	if order.Fence {
+		w.setEligible(false)
+		return
+	}
 	if !n.Draining || order.Mark != "" || exit {
 		n.Mark, n.ExitDrain = order.Mark, exit
 	}
 	if !n.Draining {
-		n.DrainStarted = w.seconds()
+		n.DrainStarted, n.Toggles = w.seconds(), 0
 	}
 	terms := drain.Terms{Deadline: order.Deadline, IgnoreSystem: order.IgnoreSystem}
 	changed := !n.Draining || n.Terms != terms || order.Deadline > 0
@@ -206,7 +223,7 @@ func (w *world) closeDrain(forced bool) {
 func (j *job) turns() int {
 	decided := 0
 	for _, a := range j.allocs {
-		if a.wanted() && !a.record.Marked {
+		if a.wanted() && !a.record.Marked && !a.record.Unstarted {
 			decided++
 		}
 	}
@@ -260,6 +277,11 @@ func (w *world) schedule(a *alloc, replaced bool) {
 	if replaced && !j.noRoom && j.spec.Type != drain.System && j.spec.Type != drain.Sysbatch {
 		member := &drain.Member{ID: "r" + a.record.ID[1:], Live: true}
 		j.elsewhere, a.record.Next = append(j.elsewhere, member), member.ID
+		if w.places--; w.places == 0 {
+			for _, other := range w.jobs {
+				other.noRoom = true
+			}
+		}
 		if j.spec.MigratesDisk {
 			a.leave("disk", "disk", "being copied", drain.Released)
 			w.copyDisk(a)
@@ -269,6 +291,7 @@ func (w *world) schedule(a *alloc, replaced bool) {
 			w.tickSoon()
 		})
 	}
+	w.checkLoss(a)
 	w.unwant(a)
 	if w.completesEarly {
 		w.testComplete()
@@ -358,16 +381,31 @@ func (w *world) rewindIndexes() {
 }
 
 func (w *world) inquire(j *job) drain.Group {
-	var group drain.Group
+	group := drain.Group{Pacing: &drain.Pacing{Count: j.spec.Count, MaxParallel: j.spec.MaxParallel, MinHealthy: j.spec.MinHealthy}}
 	for _, a := range j.allocs {
 		group.Members = append(group.Members,
-			drain.Member{ID: a.record.ID, Live: a.wanted(), Marked: a.record.Marked, Draining: w.node.Draining, Healthy: true})
+			drain.Member{ID: a.record.ID, Live: a.wanted(), Marked: a.record.Marked, Draining: w.node.Draining, Healthy: !a.record.Unstarted})
 		if j.noRoom && a.record.Unwanted {
 			group.Blocked = "memory is exhausted on 2 nodes"
 		}
 	}
 	for _, member := range j.elsewhere {
 		group.Members = append(group.Members, *member)
+	}
+	return group
+}
+
+// foresee plans one job alone, as Nomad does.
+func (w *world) foresee(j *job) drain.Group {
+	group := w.inquire(j)
+	here := len(slices.DeleteFunc(slices.Clone(j.allocs), func(a *alloc) bool { return !a.wanted() || a.record.Marked }))
+	switch {
+	case w.unplanned:
+		group.Room.Partial = "the token may not plan jobs"
+	case j.noRoom:
+		group.Room.Lack = "memory is exhausted on 2 nodes"
+	case w.places > 0 && w.places < here:
+		group.Room = drain.Room{Lack: "memory is exhausted on 2 nodes", Places: w.places}
 	}
 	return group
 }

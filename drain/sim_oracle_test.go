@@ -33,6 +33,10 @@ type oracle struct {
 	// eligibleAt is when the node last took work, and verdictAt when a drain last ended.
 	eligibleAt, verdictAt drain.Instant
 
+	// emptied is set if an operator's request is part of the current drain, and crashedAt is the agent's last crash.
+	emptied   bool
+	crashedAt drain.Instant
+
 	// silencedEarly is set if a witness's job ended before it could be asked about everything.
 	silencedEarly bool
 	// calmAt is when the faults end, and clearAt since when the node is truly clear.
@@ -61,8 +65,10 @@ func (w *world) fail(rule, format string, args ...any) {
 
 func (w *world) noteRequest(request drain.Request) {
 	if !w.draining() {
+		w.emptied = false
 		w.shutdown, w.derived, w.forceAt, w.endsAt, w.orderedAt = false, map[drain.Instant]drain.Request{}, drain.Never, drain.Never, 0
-	} else if w.shutdown {
+	}
+	if w.emptied = w.emptied || (!request.Shutdown && !request.Reboot); w.draining() && w.shutdown {
 		return
 	}
 	w.shutdown, w.clearAt = request.Shutdown, 0
@@ -207,9 +213,10 @@ func (w *world) counts(a *alloc, t trace) bool {
 }
 
 // heldUp reports whether an allocation stays although nothing asks for that.
-func (a *alloc) heldUp() bool {
-	paced := a.record.Type == drain.Service && a.job.workload()
-	return a.wanted() && a.job.workload() && (a.record.Marked || (paced && !a.job.unhealthy && a.job.turns() > 0))
+func (w *world) heldUp(a *alloc) bool {
+	paced := a.record.Type == drain.Service && a.job.workload() && !w.stays(a) && !w.givesUp()
+	waitsForRoom := w.takesDowntime() && a.job.noRoom && !w.unplanned
+	return a.wanted() && a.job.workload() && (a.record.Marked || (paced && (waitsForRoom || (!a.job.unhealthy && a.job.turns() > 0))))
 }
 
 func everything(*alloc) bool { return true }
@@ -254,7 +261,9 @@ func (w *world) checkEvent(event drain.Event) {
 		if (w.node.Eligible || (w.node.Draining && w.flaky == 0)) && w.meddledAt < w.readAt {
 			w.fail("false clear", "the node is eligible or draining")
 		}
-	case verdict.Outcome == drain.OutcomeCancelled && w.meddledAt == 0:
+	case verdict.Outcome == drain.OutcomeStayed:
+		w.checkStayed(verdict)
+	case verdict.Outcome == drain.OutcomeCancelled && w.meddledAt == 0 && !w.givesUp():
 		w.fail("false cancellation", "nobody cancelled")
 	}
 }
@@ -306,7 +315,7 @@ func (w *world) checkStanding() {
 }
 
 func (w *world) checkAction(action drain.Action) {
-	if action.Verb == drain.Read || action.Verb == drain.Ask || action.Verb == drain.Inquire {
+	if action.Verb == drain.Read || action.Verb == drain.Ask || action.Verb == drain.Inquire || action.Verb == drain.Foresee {
 		return
 	}
 	a := w.find(action.Alloc.ID)
@@ -325,6 +334,8 @@ func (w *world) checkAction(action drain.Action) {
 	case action.Verb == drain.StartDrain:
 		w.checkOrder(action.Order)
 	case a == nil:
+	case action.Verb == drain.Stop && w.stays(a) && !a.record.Marked:
+		w.fail("staying work stopped", "%s", a.record.ID)
 	case a.job.batch() && (action.Verb == drain.Evaluate || (a.workDoneAt != 0 && a.workDoneAt < w.readAt)):
 		w.fail("finished batch touched", "%s %s", action.Verb, a.record.ID)
 	case a.record.Type == drain.System && w.state.Request.IgnoreSystem:
@@ -335,7 +346,7 @@ func (w *world) checkAction(action drain.Action) {
 	case a.job.workload():
 		// The group is read up to three seconds before the stop.
 		hadTurn := a.job.turns() > 0 || w.now.Sub(a.job.turnAt) <= 3*time.Second
-		if !hadTurn && (w.settings.CapacityWait == 0 || !a.job.noRoom) {
+		if waitsForRoom := w.settings.CapacityWait == 0 && !w.takesDowntime(); !hadTurn && !a.record.Unstarted && (waitsForRoom || !a.job.noRoom) {
 			w.fail("pacing outrun", "%s", a.record.ID)
 		}
 	default:
@@ -359,7 +370,9 @@ func (w *world) checkClearing(a *alloc, leftover drain.Leftover) {
 
 func (w *world) checkOrder(order drain.Order) {
 	working := slices.ContainsFunc(w.allocs, func(a *alloc) bool { return a.job.workload() && a.wanted() && !a.record.Marked })
-	if working && order.Deadline != 0 && w.now.Add(max(order.Deadline, 0)) < w.mayForceAt() {
+	// A wrong clock makes someone else's deadline look nearer than it is.
+	misread := w.theirsAt != 0 && w.skew < -30*second && w.shutdown
+	if working && !misread && order.Deadline != 0 && w.now.Add(max(order.Deadline, 0)) < w.mayForceAt() {
 		w.fail("pacing outrun", "a deadline of %s is too early", order.Deadline)
 	}
 	if order.Mark != "" && w.node.Draining && w.node.Mark == "" && !w.node.ExitDrain && w.theirsAt < w.readAt && w.flaky == 0 {
@@ -422,13 +435,13 @@ func (w *world) watchTruth() {
 	if w.random == nil || w.hidden != "" || w.unprovable || w.beyondProof() {
 		return
 	}
-	if w.index != w.quietIndex || !slices.ContainsFunc(w.allocs, (*alloc).heldUp) {
+	if w.index != w.quietIndex || !slices.ContainsFunc(w.allocs, w.heldUp) {
 		w.quietIndex, w.quietAt = w.index, w.now
 	} else if w.now > max(w.quietAt, w.calmAt, w.startedAt, w.state.Started).Add(curedWithin) {
 		w.fail("stuck", "a stall has not been cured for %s", w.now.Sub(w.quietAt))
 	}
 	switch {
-	case w.node.Eligible || (w.state.Request.WaitReplacements && slices.ContainsFunc(w.allocs, (*alloc).awaitsReplacement)) || w.remains(w.state.Request.IgnoreSystem, everything) != "":
+	case w.node.Eligible || (w.state.Request.WaitReplacements && slices.ContainsFunc(w.allocs, (*alloc).awaitsReplacement)) || w.remains(w.state.Request.IgnoreSystem, w.leaves) != "":
 		w.clearAt = 0
 	case w.state.Request.IgnoreSystem && slices.ContainsFunc(w.allocs, (*alloc).passesForWorkload):
 		w.clearAt = 0

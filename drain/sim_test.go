@@ -68,6 +68,9 @@ func (w *world) submitRandomJob() {
 	for _, source := range []string{"docker", "processes", "registry", "consul", "csi", "balancer"} {
 		j.leaks[source] = w.chance(leaky)
 	}
+	if w.settings.KeepUnmovable {
+		w.tie(j)
+	}
 	if kind == drain.Service {
 		w.submit(j, 1+w.random.IntN(3), w.random.IntN(3))
 	} else {
@@ -157,6 +160,10 @@ func simulate(seed uint64, prepare func(*world)) *world {
 	w.settings.Seed, w.settings.CapacityWait, w.advisory = seed, pick(w, 0, 0, 10*second), w.chance(0.5)
 	w.hidden, w.unprovable = pick(w, "", "", "", "", "", "", "", "team"), w.chance(0.1)
 	w.crashAt, w.crashWritten, w.downtime = w.random.IntN(200), w.chance(0.5), w.between(0, 5*second)
+	crowded := seed%3 == 2
+	if crowded {
+		w.crowd()
+	}
 	prepare(w)
 	for range 1 + w.random.IntN(4) {
 		w.submitRandomJob()
@@ -181,6 +188,9 @@ func simulate(seed uint64, prepare func(*world)) *world {
 	w.flaky, w.calmAt = pick(w, 0, 0, 0.05, 0.3), w.now
 	w.throttled, w.listTakes = pick(w, 0, 0, 0, 0.5), pick(w, 0, 0, 0, 0, 0, w.between(2*second, 15*second))
 	mishaps := w.random.IntN(5)
+	if crowded && w.chance(0.4) {
+		w.flaky, w.throttled, w.listTakes, mishaps = 0, 0, 0, 0
+	}
 	for range mishaps {
 		w.after(w.between(0, 20*second), w.randomMishap)
 	}
@@ -191,6 +201,9 @@ func simulate(seed uint64, prepare func(*world)) *world {
 		w.after(w.between(0, 40*second), w.probe)
 	}
 	request := w.randomRequest()
+	if crowded {
+		request = w.goingDown(request)
+	}
 	if w.chance(0.15) {
 		if w.chance(0.3) {
 			request = drain.Request{Monitor: true}
@@ -380,6 +393,15 @@ func TestTheSimulatorCatchesBrokenRules(t *testing.T) {
 					work.Actions[i].Order.Deadline -= 5 * second
 				}
 			}
+		}},
+		{name: "every forecast says that there is room", rule: "worse than nothing", result: func(r *drain.Result) { r.Group.Room = drain.Room{} }},
+		{name: "a fence is sent as a drain", rule: "worse than nothing", work: func(_ *world, work *drain.Work) {
+			for i, action := range work.Actions {
+				if action.Order.Fence {
+					work.Actions[i].Order = drain.Order{Deadline: time.Hour, IgnoreSystem: true, Mark: "d1"}
+				}
+			}
+			work.Actions = slices.DeleteFunc(work.Actions, func(a drain.Action) bool { return a.Verb == drain.EndDrain })
 		}},
 		{name: "a doubt reads as gone", rule: "false c", result: func(r *drain.Result) { r.Findings.Doubts = nil }},
 		{name: "an error reads as gone", rule: "false c", result: func(r *drain.Result) {

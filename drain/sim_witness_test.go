@@ -110,5 +110,8 @@ func (w *world) testify(source string, a *alloc, findings *drain.Findings) {
 }
 
 func (a *alloc) awaitsReplacement() bool {
+	if a.job.missed && a.job.noRoom && a.record.Next == "" {
+		return true
+	}
 	return slices.ContainsFunc(a.job.elsewhere, func(m *drain.Member) bool { return m.ID == a.record.Next && !m.Healthy && !m.Unhealthy })
 }

@@ -247,5 +247,7 @@ func (w *world) apply(result *drain.Result) {
 		}
 	case drain.Inquire:
 		result.Group = w.inquire(w.find(action.Alloc.ID).job)
+	case drain.Foresee:
+		result.Group = w.foresee(w.find(action.Alloc.ID).job)
 	}
 }

@@ -128,7 +128,7 @@ func (m *Machine) row(t *tracked) Row {
 	}
 	row.Stopping = t.listed && (t.Marked || t.unwantedAt != 0) && (*t.answer(Stopped) == Left || t.awaitsRunner())
 	switch {
-	case t.overAt != 0:
+	case t.overAt != 0, t.stays != "":
 	case t.unwantedAt != 0:
 		row.TimeLeft = m.until(t.unwantedAt.Add(t.stopTime()))
 	case m.run != nil && t.stage() == Workloads:
@@ -156,6 +156,8 @@ func (m *Machine) whyNotOver(t *tracked) string {
 	switch word := m.runnerWord(t); {
 	case m.listRead.gotAt == 0:
 		return "it was last known as " + cmp.Or(string(t.Status), "present")
+	case t.stays != "":
+		return staysPrefix + t.stays
 	case t.hidden():
 		return m.hiddenReason()
 	case m.overdue(t):

@@ -13,7 +13,7 @@ const nomadForcesWithin = workloadMargin + 2*time.Second
 func stopKey(t *tracked) callKey { return callKey{verb: Stop, subject: t.ID} }
 
 func allConfirmed(allocs []*tracked) bool {
-	return !slices.ContainsFunc(allocs, func(t *tracked) bool { return !t.confirmed() })
+	return !slices.ContainsFunc(allocs, func(t *tracked) bool { return !t.confirmed() && t.stays == "" })
 }
 
 // stopInOrder works on each tier once those before it are confirmed, or its
@@ -21,11 +21,15 @@ func allConfirmed(allocs []*tracked) bool {
 func (r *run) stopInOrder(tiers []tier) {
 	r.once(Event{Kind: KindStage, Stage: Workloads, Message: "stage: workloads"})
 	r.stopWorkloads(tiers[0].allocs)
+	r.noteStaying()
 	earlierDone := allConfirmed(tiers[0].allocs)
 	for i := 1; i < len(tiers); i++ {
 		tier := tiers[i]
 		// A volume that is still staged needs its plugin.
 		earlierDone = earlierDone && (tier.stage != Plugins || !r.nodeHasLeftovers())
+		if r.mayYetStay(tiers[0].allocs) {
+			return
+		}
 		if (!earlierDone || !r.askedAheadOrAsk(tier)) && !r.dueOrWake(r.latestStart(tiers[i:])) {
 			return
 		}
@@ -55,12 +59,13 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 		switch {
 		case t.unwantedAt != 0:
 			r.watchStop(t)
-		case !t.listed:
+		case !t.listed, t.stays != "":
+		case r.movesByHand(t) && (pastDeadline || !t.batch()):
 		case pastDeadline && !t.batch() && !r.onTheirTerms():
 			// Nomad would do the same, but a second or more later.
-			r.stop(t, Event{Kind: KindRequest, Code: codeStop, Message: "the deadline has come; asking Nomad to stop it"})
+			r.stopAtDeadline(t)
 		case pastDeadline && t.batch() && r.rerunsBatch():
-			r.stop(t, Event{Kind: KindRequest, Code: codeStop, Message: "the deadline is near; asking Nomad to stop it, so that it runs again"})
+			r.stopAtDeadline(t)
 		case pastDeadline && r.dueOrWake(r.forcedBy()):
 			r.stall(t, codeDeadlinePassed, "the deadline has passed, but the servers still want it here")
 			r.stop(t, Event{Kind: KindCure, Code: codeStop, Message: "asking Nomad to stop it"})
@@ -70,9 +75,19 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 			r.watchBatch(t)
 		}
 	}
+	r.moveByHand(allocs, pastDeadline)
 	if !pastDeadline || (r.onTheirTerms() && r.node.Draining) {
 		r.watchPacing(allocs)
 	}
+	r.watchOutages(allocs)
+}
+
+func (r *run) stopAtDeadline(t *tracked) {
+	text := "the deadline has come; asking Nomad to stop it"
+	if t.batch() {
+		text = "the deadline is near; asking Nomad to stop it, so that it runs again"
+	}
+	r.stop(t, Event{Kind: KindRequest, Code: codeStop, Message: text})
 }
 
 // forcedBy is when Nomad should have acted on its deadline.
@@ -96,7 +111,7 @@ func (r *run) stopTier(tier tier) {
 		switch {
 		case t.unwantedAt != 0:
 			r.watchStop(t)
-		case !t.listed:
+		case !t.listed, t.stays != "":
 		case t.Marked && r.calls[stopKey(t)] == nil:
 			r.cureMarked(t)
 		default:
@@ -144,6 +159,10 @@ const refusalPause = 15 * time.Second
 
 func (r *run) finishRequest(result Result) {
 	t := r.allocs[result.Action.Alloc.ID]
+	if t != nil && result.Action.Verb == Stop {
+		// Even a stop that failed may have arrived, so older answers about its group no longer count.
+		r.notePlacing(t, r.now-1)
+	}
 	if t == nil || !errors.Is(result.Err, ErrRefused) {
 		return
 	}

@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,7 +33,12 @@ type groupState struct {
 	movedAt Instant
 	// Each is when a condition became true, and zero while it is false.
 	freeAt, blockedAt Instant
-	renewed           bool
+	// dueAt is since when drainhold may move one itself, fullAt since when a replacement has
+	// found no room, and outrunAt when more were first stopping than its pacing allows.
+	dueAt, fullAt, outrunAt Instant
+	// placingAt is when a replacement was last waiting to be placed.
+	placingAt Instant
+	renewed   bool
 	// reason is what its allocations wait for.
 	reason string
 }
@@ -95,19 +99,45 @@ func (r *run) cureMarked(t *tracked) {
 	}
 }
 
+// groupsOf splits the sorted allocations that are of interest by their task group.
+func groupsOf(allocs []*tracked, picks func(*tracked) bool) (groups [][]*tracked) {
+	for _, t := range allocs {
+		switch n := len(groups); {
+		case !picks(t):
+		case n > 0 && groups[n-1][0].groupKey() == t.groupKey():
+			groups[n-1] = append(groups[n-1], t)
+		default:
+			groups = append(groups, []*tracked{t})
+		}
+	}
+	return groups
+}
+
+// waitsForTurn reports whether it is a service's allocation that is to leave under its job's pacing.
+func (t *tracked) waitsForTurn() bool {
+	return t.unmoved() && t.Type == Service && t.stage() == Workloads && t.stays == ""
+}
+
 // watchPacing looks at each group whose allocations wait for their turn.
 func (r *run) watchPacing(allocs []*tracked) {
-	for start := 0; start < len(allocs); {
-		key := allocs[start].groupKey()
-		var waiting []*tracked
-		for ; start < len(allocs) && allocs[start].groupKey() == key; start++ {
-			if t := allocs[start]; t.listed && t.Type == Service && t.wanted() && !t.Marked {
-				waiting = append(waiting, t)
-			}
-		}
-		if len(waiting) > 0 {
-			r.watchGroup(r.group(key), waiting)
-		}
+	for _, waiting := range groupsOf(allocs, (*tracked).waitsForTurn) {
+		r.watchGroup(r.group(waiting[0].groupKey()), waiting)
+	}
+}
+
+// inquire reads a group again, once the pause since the last time is over.
+func (r *run) inquire(t *tracked, pause time.Duration) {
+	if key := t.groupKey().inquiry(); r.readyOrWake(key, pause) {
+		r.issue(key, Action{Alloc: t.Alloc})
+	}
+}
+
+// cureUnstarted frees a group from an allocation for whose health Nomad's drainer would wait.
+// One with a disk may be fetching it, and is the only way to that data.
+func (r *run) cureUnstarted(t *tracked) {
+	if t.Unstarted && !t.keepsData() && r.dueOrWake(max(r.From, t.firstSeen).Add(stallAfter)) {
+		r.stall(t, codeNeverStarted, "it has never started, so it serves nobody, and Nomad waits for its health before it moves it")
+		r.stop(t, Event{Kind: KindCure, Code: codeStop, Message: "asking Nomad to stop it"})
 	}
 }
 
@@ -124,15 +154,18 @@ func (r *run) watchGroup(g *groupState, waiting []*tracked) {
 	if !r.dueOrWake(g.movedAt.Add(stallAfter)) {
 		return
 	}
-	pause := min(max(g.askedAt.Sub(g.movedAt)/10, stallAfter/2), slowestInquiry)
-	if key := first.groupKey().inquiry(); r.readyOrWake(key, pause) {
-		r.issue(key, Action{Alloc: first.Alloc})
-	}
+	r.inquire(first, min(max(g.askedAt.Sub(g.movedAt)/10, stallAfter/2), slowestInquiry))
 	if g.askedAt <= g.movedAt {
 		return
 	}
+	for _, t := range waiting {
+		r.cureUnstarted(t)
+	}
 
-	next := g.nextInTurn(waiting)
+	var next *tracked
+	if !r.Sparing {
+		next = g.nextInTurn(waiting)
+	}
 	since(&g.freeAt, next != nil, g.askedAt)
 	since(&g.blockedAt, next == nil && g.Blocked != "", g.askedAt)
 	switch {
@@ -144,43 +177,15 @@ func (r *run) watchGroup(g *groupState, waiting []*tracked) {
 	case g.Blocked != "":
 		g.reason = "no other node has room for its replacement: " + g.Blocked
 		r.stall(first, codeNoCapacity, g.reason)
-	case slices.ContainsFunc(g.Members, func(m Member) bool { return m.Unhealthy && !m.Draining }):
+	case g.pacing(first).MaxParallel == 0:
+		g.reason = neverMigrates
+		r.stall(first, codePacing, g.reason)
+	case slices.ContainsFunc(g.Members, func(m Member) bool { return m.Unhealthy && !m.Live && !m.Draining }):
 		g.reason = "a replacement is unhealthy, so the job's migrate pacing holds the rest back"
 		r.stall(first, codeUnhealthyReplacement, g.reason)
 	default:
 		g.reason = ""
 	}
-}
-
-// nextInTurn returns a local allocation that the job's pacing would release now.
-// Every node takes the same candidates in the order of their IDs, so that two
-// nodes never spend the same turn.
-func (g *groupState) nextInTurn(waiting []*tracked) *tracked {
-	local := make(map[string]*tracked, len(waiting))
-	for _, t := range waiting {
-		local[t.ID] = t
-	}
-	healthy := 0
-	var candidates []string
-	for _, member := range g.Members {
-		if !member.Live || member.Marked {
-			continue
-		}
-		if member.Healthy {
-			healthy++
-		}
-		if member.Draining || local[member.ID] != nil {
-			candidates = append(candidates, member.ID)
-		}
-	}
-	slices.Sort(candidates)
-	turns := healthy - (waiting[0].Count - cmp.Or(waiting[0].MaxParallel, 1))
-	for _, id := range candidates[:min(max(turns, 0), len(candidates))] {
-		if t := local[id]; t != nil {
-			return t
-		}
-	}
-	return nil
 }
 
 func (r *run) cureStandstill(g *groupState, next *tracked) {
@@ -203,7 +208,8 @@ func (r *run) cureStandstill(g *groupState, next *tracked) {
 
 func (r *run) finishInquiry(result Result) {
 	if result.Err == nil {
-		g := r.group(result.Action.Alloc.groupKey())
-		g.Group, g.askedAt = result.Group, result.Action.At
+		if g := r.group(result.Action.Alloc.groupKey()); result.Action.At > g.askedAt {
+			g.Group, g.askedAt = result.Group, result.Action.At
+		}
 	}
 }

@@ -76,13 +76,15 @@ type policy struct {
 	swept bool
 	// nomadExits: Nomad's agent stops next, and may replace the drain with drain_on_shutdown's.
 	nomadExits bool
+	// returns: the host goes down and is expected back, so no data or work may be lost to the drain.
+	returns bool
 }
 
 func (q Request) policy() policy {
 	if q.Shutdown {
-		return policy{binding: true, insistent: true, swept: true, nomadExits: true}
+		return policy{binding: true, insistent: true, swept: true, nomadExits: true, returns: true}
 	}
-	return policy{}
+	return policy{returns: q.Reboot}
 }
 
 func (s State) policy() policy { return s.Request.policy() }

@@ -42,6 +42,10 @@ type Request struct {
 	// ResumeAfterBoot asks for the node's return after the next boot, which a
 	// shutdown always does.
 	ResumeAfterBoot bool `json:"resume_after_boot,omitempty"`
+	// Reboot is set if the host reboots once the drain has ended. Unless AllowDowntime is
+	// set too, the drain is given up when a service has nowhere to go.
+	Reboot        bool `json:"reboot,omitempty"`
+	AllowDowntime bool `json:"allow_downtime,omitempty"`
 	// Monitor follows a drain that is under way, and starts none.
 	Monitor bool `json:"monitor,omitempty"`
 
@@ -51,6 +55,8 @@ type Request struct {
 	// Follows is the ID of an earlier drain from which the node has yet to
 	// return. If that is why it is ineligible, it counts as eligible.
 	Follows string `json:"follows,omitempty"`
+	// FollowsFence is that drain's fence, if it had one.
+	FollowsFence Fence `json:"follows_fence,omitzero"`
 }
 
 func (q Request) timed() bool { return q.Deadline != 0 || q.Timeout != 0 || q.Force || q.NoDeadline }
@@ -96,6 +102,10 @@ type State struct {
 	Widened bool `json:"widened,omitempty"`
 	// Closing is set if a cancelled drain on the node is no one's change of mind.
 	Closing bool `json:"closing,omitempty"`
+	// Sparing is set while the work is moved without Nomad's drainer, which can spare
+	// nothing. Fence then shows whether it is drainhold that keeps the node ineligible.
+	Sparing bool  `json:"sparing,omitempty"`
+	Fence   Fence `json:"fence,omitzero"`
 
 	Verdict *Verdict `json:"verdict,omitempty"`
 }

@@ -23,6 +23,8 @@ type tracked struct {
 	writtenOff bool
 	// moved is set if a drain whose terms still hold made it leave.
 	moved bool
+	// stays is why the drain under way leaves it where it is, if it does.
+	stays string
 	// unsaved is set while the journal lacks its latest form.
 	unsaved  bool
 	findings map[string]*finding
@@ -199,7 +201,7 @@ func (m *Machine) stateBeforeEnd(t *tracked) Answer {
 // concerns reports whether a witness has a say on what an allocation left: it
 // covers it, or has found something of it anyway.
 func (m *Machine) concerns(source Source, t *tracked) bool {
-	if source.Runner || (source.OnRequest && (!t.moved || !m.terms().WaitReplacements)) {
+	if source.Runner || (source.OnRequest && (!t.moved || !m.terms().WaitReplacements || m.run.doesWithoutReplacement(t))) {
 		return false
 	}
 	if f := t.findings[source.Name]; f != nil && f.leftSince != 0 {

@@ -131,6 +131,7 @@ func (in input) job() *job {
 	j.pulls, j.fetches, j.serves = in.duration("pulls", 0), in.duration("fetches", 0), in.values["serves"]
 	j.fails, j.staged, spec.StickyDisk = in.has("fails"), in.has("staged"), in.has("sticky")
 	j.stuck, j.noRoom, j.unhealthy, j.balanced = in.has("unkillable"), in.has("no-room"), in.has("unhealthy"), in.has("balanced")
+	spec.Unstarted, j.missed = in.has("never-starts"), in.has("missed")
 	for source := range strings.SplitSeq(in.values["leaks"], ",") {
 		j.leaks[source] = true
 	}
@@ -142,6 +143,7 @@ func (in input) request() drain.Request {
 		Shutdown: in.words[0] == "shutdown", Deadline: in.duration("deadline", 0), Timeout: in.duration("timeout", 0),
 		Force: in.has("force"), NoDeadline: in.has("no-deadline"), IgnoreSystem: in.has("ignore-system"),
 		WaitReplacements: in.has("wait-replacements"), Monitor: in.has("monitor"),
+		Reboot: in.words[0] == "reboot", AllowDowntime: in.has("allow-downtime"), ResumeAfterBoot: in.words[0] == "reboot",
 	}
 }
 
@@ -157,9 +159,20 @@ func (w *world) play(in input) {
 		}
 	case "settings":
 		w.settings.CapacityWait, w.settings.RerunBatch = in.duration("capacity_wait", 0), !in.has("no-rerun")
+		w.settings.KeepUnmovable, w.settings.ExitDrains = in.has("keep_unmovable"), in.has("drain_on_shutdown")
 		w.advisory, w.terse = in.has("advisory"), !in.has("every-confirmation")
 	case "token":
-		w.hidden = in.values["hides"]
+		w.hidden, w.unplanned = in.values["hides"], in.has("may-not-plan")
+	case "cluster":
+		w.places = in.number("places", 0)
+	case "room-appears":
+		j := w.find(in.words[1]).job
+		j.noRoom, j.elsewhere = false, append(j.elsewhere, &drain.Member{ID: "late", Live: true, Healthy: true})
+	case "canary":
+		j := w.find(in.words[1]).job
+		j.elsewhere = append(j.elsewhere, &drain.Member{ID: "canary", Live: true, Healthy: true, Canary: true})
+	case "resubmit":
+		w.find(in.words[1]).job.spec.Count = in.number("count", 1)
 	case "clock":
 		w.skew = -in.duration("ahead", 0)
 	case "fail", "hang", "doubt", "refuse", "mend":
@@ -169,8 +182,7 @@ func (w *world) play(in input) {
 	case "operator-cancels":
 		w.operatorCancels(!in.has("keep-ineligible"))
 	case "operator-makes-ineligible":
-		w.node.Eligible = false
-		w.writeNode()
+		w.setEligible(false)
 	case "drain_on_shutdown":
 		w.startDrain(drain.Order{Deadline: time.Hour}, true)
 	case "lose":
@@ -206,7 +218,7 @@ func (w *world) playOnAgent(in input) {
 		w.startAgent()
 	}
 	switch in.words[0] {
-	case "drain", "shutdown":
+	case "drain", "shutdown", "reboot":
 		w.request(in.request())
 	case "run", "meanwhile":
 		w.run(in.duration("for", 0), nil)

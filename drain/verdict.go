@@ -12,6 +12,7 @@ type Outcome string
 // The outcomes. Only the first means that the node is clear.
 const (
 	OutcomeClear       Outcome = "clear"
+	OutcomeStayed      Outcome = "stayed" // all has left but the work that stays for the next boot
 	OutcomeTimedOut    Outcome = "timed_out"
 	OutcomeCancelled   Outcome = "cancelled"
 	OutcomeUnreachable Outcome = "unreachable" // a shutdown left the rest to the sweep
@@ -29,23 +30,35 @@ type Verdict struct {
 	IgnoredSystem bool          `json:"ignored_system,omitempty"`
 	Outstanding   []Outstanding `json:"outstanding,omitempty"`
 	Harms         []Harm        `json:"harms,omitempty"`
+	// Staying is the work that was left where it is, to start again after boot.
+	Staying []Stay `json:"staying,omitempty"`
 }
 
-// verify gives the verdict once the node is clear, and reports whether it has.
+// Done reports whether the drain has done all that it set out to: the node is clear, or only work that stays is left.
+func (v *Verdict) Done() bool { return v.Clear || v.Outcome == OutcomeStayed }
+
+// verify gives the verdict once that is so, and reports whether it has.
 func (r *run) verify() bool {
 	since(&r.confirmedAt, r.vacated(), r.now)
 	// Nomad's drain may rightly be waiting for an allocation that the list hides.
-	if r.confirmedAt != 0 && r.node.Draining && (r.rollTaken() || r.wholeAt >= r.resumedAt) {
+	if r.confirmedAt != 0 && r.node.Draining && !r.Sparing && (r.rollTaken() || r.wholeAt >= r.resumedAt) {
 		r.closeNomadDrain()
 	}
 	if r.advanceProof(); r.proof.from != 0 {
 		r.enter(Verifying, true)
 	}
-	if !r.clear() || r.harmsPending() {
+	r.reviewHarms()
+	outcome := OutcomeClear
+	if r.Sparing && r.onlyStayersLeft() {
+		outcome = OutcomeStayed
+	} else if !r.clear() {
+		return false
+	}
+	if r.harmsPending() {
 		return false
 	}
 	r.tellOptionalSilence()
-	r.conclude(OutcomeClear, "")
+	r.conclude(outcome, "")
 	return true
 }
 
@@ -62,17 +75,13 @@ func (r *run) tellOptionalSilence() {
 	}
 }
 
-func (r *run) harmsPending() bool {
-	return slices.ContainsFunc(r.sorted, func(t *tracked) bool {
-		return r.involved[t.ID] && t.awaitsReplacement() && !r.group(t.groupKey()).Stopped &&
-			!r.said[topic{kind: KindHarm, code: codeNoReplacement, alloc: t.ID}] && !r.dueOrWake(t.unwantedAt.Add(reasonWait))
-	})
-}
-
 func (r *run) conclude(outcome Outcome, reason string) {
 	verdict := Verdict{Outcome: outcome, Reason: reason, IgnoredSystem: r.Request.IgnoreSystem}
 	if outcome != OutcomeRefused {
-		verdict.Outstanding = r.outstanding(r.Request)
+		verdict.Outstanding, verdict.Staying = r.outstanding(r.Request), r.staying()
+	}
+	for _, t := range r.sorted {
+		t.stays = ""
 	}
 	event := r.end(verdict, r.now.Sub(r.Started))
 	r.Verdict = event.Verdict
@@ -105,6 +114,16 @@ func Unfinished(id string, past []Event, outcome Outcome, reason string) Event {
 // end completes a verdict from the drain's events.
 func (s *story) end(verdict Verdict, took time.Duration) Event {
 	verdict.Clear, verdict.Allocations, verdict.Harms = verdict.Outcome == OutcomeClear, len(s.involved), s.harms
+	for _, stay := range verdict.Staying {
+		if s.involved[stay.Alloc.ID] {
+			verdict.Allocations--
+		}
+	}
+	if verdict.Outcome == OutcomeStayed {
+		verdict.Reason = count(len(verdict.Staying), "allocation") + " kept in place for the next boot"
+	} else if verdict.Clear && s.unkept != "" {
+		verdict.Reason = "work with nowhere to go could not stay, because " + s.unkept
+	}
 	return Event{Kind: KindVerdict, Code: string(verdict.Outcome), Message: verdict.summary(took), Verdict: &verdict}
 }
 
@@ -116,6 +135,11 @@ func (v *Verdict) summary(took time.Duration) string {
 		if v.IgnoredSystem {
 			text += ", system jobs ignored"
 		}
+		if v.Reason != "" {
+			text += "; " + v.Reason
+		}
+	case OutcomeStayed:
+		return fmt.Sprintf("work stays: %s, and %d confirmed gone in %s", v.Reason, v.Allocations, brief(took)) + v.harmCount()
 	case OutcomeRefused:
 		return "could not begin: " + v.Reason
 	case OutcomeCancelled:
@@ -138,10 +162,14 @@ func (v *Verdict) summary(took time.Duration) string {
 			}
 		}
 	}
-	if len(v.Harms) > 0 {
-		text += "; " + count(len(v.Harms), "harm")
+	return text + v.harmCount()
+}
+
+func (v *Verdict) harmCount() string {
+	if len(v.Harms) == 0 {
+		return ""
 	}
-	return text
+	return "; " + count(len(v.Harms), "harm")
 }
 
 func count(n int, noun string) string {

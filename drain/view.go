@@ -32,6 +32,8 @@ type Node struct {
 	DrainStarted int64 `json:"-"`
 	// Toggles counts the changes of eligibility, other than by a drain, since then.
 	Toggles int `json:"-"`
+	// ToggledAt holds the index of each such change that Nomad still has on record, also before then.
+	ToggledAt []uint64 `json:"-"`
 	// Message and Meta are those of the drain that keeps the node out of service.
 	Message string            `json:"message,omitempty"`
 	Meta    map[string]string `json:"-"`
@@ -66,6 +68,28 @@ type Group struct {
 	Members []Member
 	// Blocked is the scheduler's reason for not placing an allocation.
 	Blocked string
+	// Pacing is that of the job's current version, by which Nomad goes. Without it,
+	// an allocation's own copy of the job counts.
+	Pacing *Pacing
+	// Room is set only in the answer to a Foresee.
+	Room Room
+}
+
+// Pacing is a group's size and its migrate block.
+type Pacing struct {
+	Count, MaxParallel int
+	MinHealthy         time.Duration
+}
+
+// Room says whether a group's allocations on this node would fit on others.
+type Room struct {
+	// Lack is why not all of them would, and Places is then how many do.
+	Lack   string
+	Places int
+	// MayCome is set if a node that is out of service might take them.
+	MayCome bool
+	// Partial is why the scheduler could not be asked. A lack is certain even so.
+	Partial string
 }
 
 // Member is one allocation of a [Group].
@@ -74,10 +98,14 @@ type Member struct {
 	// Live is set while it is wanted and has not ended.
 	Live   bool
 	Marked bool
-	// Draining is set if its node is.
-	Draining bool
+	// These are set if its node is.
+	Draining, Ineligible bool
 	// Both are false until its health has been decided.
 	Healthy, Unhealthy bool
+	// Canary is set until it is promoted, and Down while none of its tasks runs.
+	Canary, Down bool
+	// Successor is the ID of a later allocation that has taken its place, linked or not.
+	Successor string
 }
 
 // reading is the age and position of the newest accepted answer of one kind.

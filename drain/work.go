@@ -31,6 +31,7 @@ const (
 	Stop       Verb = "stop"        // Alloc
 	Evaluate   Verb = "evaluate"    // Alloc
 	Inquire    Verb = "inquire"     // Alloc; Group
+	Foresee    Verb = "foresee"     // Alloc; Group, with its Room
 )
 
 // Action is one call to an outside system.
@@ -56,6 +57,8 @@ type Action struct {
 
 // Order is a drain request to Nomad.
 type Order struct {
+	// Fence only makes the node ineligible, and starts no drain.
+	Fence bool
 	// Deadline is Nomad's: negative to force now, and zero for none.
 	Deadline     time.Duration
 	IgnoreSystem bool
