@@ -170,7 +170,7 @@ func start(options Options, w world) (*Agent, error) {
 
 func (a *Agent) startOutbox() {
 	a.outbox = outbox.Outbox{
-		Journal: a.journal, Version: a.version, Wrote: a.wrote.next, Node: a.awaitNode, Say: a.say,
+		Journal: a.journal, Version: a.version, Wrote: a.wrote.next, Node: a.awaitNode, Say: a.say, EvaluationRisk: a.evaluationRisk,
 		Trouble: func(outlet string, err error) { a.complain(part(outlet), err) },
 		Settings: func() outbox.Settings {
 			s := a.setup.Load()
@@ -181,6 +181,13 @@ func (a *Agent) startOutbox() {
 		},
 	}
 	a.outbox.Start(a.ctx, &a.tasks)
+}
+
+func (a *Agent) evaluationRisk(ctx context.Context) (risk string, systemJobs []drain.Ref, err error) {
+	// A command's agent has only just asked for the allocations.
+	_ = a.await(ctx, func() bool { return a.life.Rules().Freshness().Read != 0 || a.problems.get(nomadProblem) != nil })
+	err = a.call(ctx, func() { risk, systemJobs = a.life.EvaluationRisk() })
+	return risk, systemJobs, err
 }
 
 // holdShutdowns keeps the delay lock, and drains under it.
@@ -273,8 +280,9 @@ func (a *Agent) settings(host port.Host) life.Settings {
 	return life.Settings{
 		Rules: drain.Settings{
 			ServerPatience: c.Shutdown.ServerWait, RerunBatch: c.Shutdown.RerunBatch, CapacityWait: c.Drain.CapacityWait, Seed: rand.Uint64(),
+			KeepUnmovable: c.Shutdown.KeepUnmovable, ExitDrains: host.DrainOnShutdown,
 		},
-		ShutdownTimeout: c.Shutdown.Timeout, WaitReplacements: c.Drain.WaitReplacements, ResumeAfterShutdown: c.Boot.Resume,
+		ShutdownTimeout: c.Shutdown.Timeout, WaitReplacements: c.Drain.WaitReplacements, ResumeAfterShutdown: c.Boot.Resume, AllowDowntime: c.Fleet.AllowDowntime,
 		Group: cmp.Or(c.Fleet.Group, host.Pool, "default"), Namespace: c.Fleet.Namespace, SlotWait: c.Fleet.SlotWait, WindowOpens: c.Fleet.Window.Opens,
 	}
 }

@@ -22,7 +22,7 @@ import (
 const firstLook = 2 * time.Second
 
 func (a *Agent) newAsk(request control.DrainRequest) life.Ask {
-	return life.Ask{ID: strings.ToLower(rand.Text()[:12]), Terms: request.Terms, At: a.clock.Now(), Detach: request.Detach}
+	return life.Ask{ID: strings.ToLower(rand.Text()[:12]), Terms: request.Terms, At: a.clock.Now(), Detach: request.Detach, RequireRoom: request.RequireRoom}
 }
 
 // Drain implements control.Agent.
@@ -42,7 +42,12 @@ func (a *Agent) drain(ctx context.Context, request control.DrainRequest) (ticket
 	case request.Terms.Shutdown:
 		return a.holdShutdown(ctx, ask)
 	}
-	if err := a.change(ctx, func() { ticket, joined = a.life.Join(ask.Terms) }); err != nil || joined {
+	join := func() {
+		if !ask.RequireRoom {
+			ticket, joined = a.life.Join(ask.Terms)
+		}
+	}
+	if err := a.change(ctx, join); err != nil || joined {
 		return ticket, err
 	} else if request.ReadOnly {
 		return ticket, errors.New("drainhold is running no drain that could be followed; to watch someone else's, run it with sudo")

@@ -25,6 +25,10 @@ func (a *Agent) launchForDrain(action drain.Action) {
 	}
 	l, linkErr := a.linked()
 	changed := a.distrustNode(life.ChangesNode(action))
+	risk := ""
+	if action.Verb == drain.StartDrain && !action.Order.Fence {
+		risk, _ = a.life.EvaluationRisk()
+	}
 	a.tasks.Go(func() {
 		timeout := action.Timeout
 		// One read at a time may outlast its turn, so that even a very slow list arrives.
@@ -35,6 +39,9 @@ func (a *Agent) launchForDrain(action drain.Action) {
 		ctx, cancel := context.WithTimeout(parent, timeout)
 		defer cancel()
 		result := drain.Result{Action: action, Err: linkErr}
+		if l != nil && risk != "" {
+			a.outbox.WithdrawMeta(ctx, l.Node)
+		}
 		if l != nil {
 			result = l.perform(ctx, action)
 		}
@@ -76,6 +83,8 @@ func (l *link) perform(ctx context.Context, action drain.Action) (result drain.R
 		result.Err = l.Node.Evaluate(ctx, action.Alloc.Ref())
 	case drain.Inquire:
 		result.Group, result.Err = l.Node.Inquire(ctx, action.Alloc)
+	case drain.Foresee:
+		result.Group, result.Err = l.Node.Foresee(ctx, action.Alloc)
 	}
 	return result
 }

@@ -39,6 +39,7 @@ func (a *Agent) TakeTurn(ctx context.Context, request control.TurnRequest, see f
 
 func (a *Agent) turn(ctx context.Context, request control.TurnRequest) (ticket control.Ticket, err error) {
 	turn := life.Turn{Ask: a.newAsk(request.DrainRequest), Reboot: request.Reboot, SlotWait: request.SlotWait, WaitWindow: request.WaitWindow}
+	turn.Terms.AllowDowntime = request.Reboot && request.AllowDowntime
 	switch broken := a.problems.get(configProblem); {
 	case request.Terms.Shutdown || request.Terms.Monitor:
 		return ticket, errors.New("neither a shutdown nor -monitor takes a fleet slot")

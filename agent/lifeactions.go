@@ -64,6 +64,10 @@ func (a *Agent) performForLife(l *link, linkErr error, action life.Action) (resu
 		if job.ID == "" || l.Node.Stop(ctx, job) != nil {
 			result.Err = l.Node.Evaluate(ctx, action.Job)
 		}
+	case life.ReadQuorums:
+		var servers []port.Servers
+		servers, result.Err = l.Servers(ctx)
+		result.Quorums = fleet.Quorums(ctx, servers)
 	case life.ReadSlots, life.TakeSlot, life.AwaitSlots, life.FreeSlot:
 		var store port.Store
 		if store, result.Err = l.Slots(action.Slot.Namespace); result.Err == nil {

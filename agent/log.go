@@ -11,7 +11,7 @@ import (
 func logEvent(log hclog.Logger, event drain.Event) {
 	level := hclog.Info
 	if event.Kind == drain.KindWarning || event.Kind == drain.KindHarm || event.Kind == drain.KindStall ||
-		(event.Verdict != nil && !event.Verdict.Clear) {
+		(event.Verdict != nil && !event.Verdict.Done()) {
 		level = hclog.Warn
 	}
 	if event.Verdict != nil {

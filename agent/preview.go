@@ -3,10 +3,13 @@ package agent
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/control"
 )
+
+const forecastWait = 15 * time.Second
 
 // Preview implements control.Agent. It fails where a drain could not begin.
 func (a *Agent) Preview(ctx context.Context, request control.PreviewRequest) (preview drain.Preview, err error) {
@@ -20,6 +23,11 @@ func (a *Agent) Preview(ctx context.Context, request control.PreviewRequest) (pr
 	if err := a.refresh(ctx); err != nil {
 		return preview, err
 	}
+	a.post(func() { a.life.Rules().Foresee(a.clock.Now()) })
+	waitCtx, cancel := context.WithTimeout(ctx, forecastWait)
+	defer cancel()
+	// What has not been answered by then is shown as unknown.
+	_ = a.await(waitCtx, func() bool { return a.life.Rules().Foreseen() })
 	l, err := a.linked()
 	if err != nil {
 		return preview, err

@@ -16,34 +16,59 @@ import (
 type wireEval struct {
 	Status         string
 	CreateIndex    uint64
-	FailedTGAllocs map[string]struct {
-		NodesEvaluated                         int
-		ConstraintFiltered, DimensionExhausted map[string]int
-		QuotaExhausted                         []string
-	}
+	FailedTGAllocs map[string]wireFailure
+}
+
+// wireFailure is why the scheduler could not place a group's allocations.
+type wireFailure struct {
+	// CoalescedFailures is how many it did not try after the first.
+	CoalescedFailures                      int
+	ConstraintFiltered, DimensionExhausted map[string]int
+	QuotaExhausted                         []string
 }
 
 // Inquire reads the state of an allocation's task group across the cluster.
 func (n *Node) Inquire(ctx context.Context, alloc drain.Alloc) (drain.Group, error) {
+	group, _, err := n.inquire(ctx, alloc)
+	return group, err
+}
+
+func (n *Node) inquire(ctx context.Context, alloc drain.Alloc) (group drain.Group, members []wireAlloc, err error) {
 	job, members, err := n.readGroup(ctx, alloc)
-	removed := len(job.TaskGroups) > 0 && !slices.ContainsFunc(job.TaskGroups, func(g wireGroup) bool { return g.Name == alloc.Group })
-	if err != nil || job.Stop || removed {
-		return drain.Group{Stopped: job.Stop || removed}, err
+	i := slices.IndexFunc(job.TaskGroups, func(g wireGroup) bool { return g.Name == alloc.Group })
+	if group.Stopped = job.Stop || (len(job.TaskGroups) > 0 && i < 0); err != nil || group.Stopped {
+		return group, nil, err
 	}
-	draining, err := n.drainingNodes(ctx, members)
+	if i >= 0 {
+		spec := job.TaskGroups[i]
+		group.Pacing = &drain.Pacing{Count: spec.Count, MaxParallel: spec.Migrate.MaxParallel, MinHealthy: spec.Migrate.MinHealthyTime}
+	}
+	draining, err := n.ineligibleNodes(ctx, members)
 	if err != nil {
-		return drain.Group{}, err
+		return drain.Group{}, nil, err
 	}
-	var group drain.Group
+	newest := map[string]*wireAlloc{}
+	for i, member := range members {
+		if old := newest[member.Name]; !member.DeploymentStatus.Canary && (old == nil || old.CreateIndex < member.CreateIndex) {
+			newest[member.Name] = &members[i]
+		}
+	}
 	for _, member := range members {
+		_, ineligible := draining[member.NodeID]
+		successor := member.NextAllocation
+		if last := newest[member.Name]; successor == "" && last != nil && last.CreateIndex > member.CreateIndex {
+			successor = last.ID
+		}
 		group.Members = append(group.Members, drain.Member{
-			ID: member.ID, Live: member.live(), Marked: member.DesiredTransition.Migrate, Draining: draining[member.NodeID],
-			Healthy:   member.healthy(),
-			Unhealthy: member.unhealthy(),
+			ID: member.ID, Marked: member.DesiredTransition.Migrate, Draining: draining[member.NodeID], Ineligible: ineligible,
+			// Nomad's drainer counts one whose client is disconnected.
+			Live:    member.live() || (member.DesiredStatus == api.AllocDesiredStatusRun && drain.Status(member.ClientStatus) == drain.Disconnected),
+			Healthy: member.healthy(), Unhealthy: member.unhealthy(), Canary: member.DeploymentStatus.Canary,
+			Down: member.ClientStatus != api.AllocClientStatusRunning, Successor: successor,
 		})
 	}
 	group.Blocked, err = n.blockedReason(ctx, alloc)
-	return group, err
+	return group, members, err
 }
 
 // readGroup reads a job and one group's allocations. A purged job reads as stopped.
@@ -56,7 +81,8 @@ func (n *Node) readGroup(ctx context.Context, alloc drain.Alloc) (wireJob, []wir
 	return job, slices.DeleteFunc(members, func(m wireAlloc) bool { return m.TaskGroup != alloc.Group }), err
 }
 
-func (n *Node) drainingNodes(ctx context.Context, members []wireAlloc) (map[string]bool, error) {
+// ineligibleNodes says of each whether it is draining, as this node is taken to be.
+func (n *Node) ineligibleNodes(ctx context.Context, members []wireAlloc) (map[string]bool, error) {
 	draining := map[string]bool{n.host.NodeID: true}
 	if !slices.ContainsFunc(members, func(m wireAlloc) bool { return m.live() && m.NodeID != n.host.NodeID }) {
 		return draining, nil
@@ -86,10 +112,15 @@ func (n *Node) blockedReason(ctx context.Context, alloc drain.Alloc) (string, er
 	if i < 0 {
 		return "", nil
 	}
-	failure, ok := evals[i].FailedTGAllocs[alloc.Group]
-	if !ok {
-		return "", nil
+	if failure, ok := evals[i].FailedTGAllocs[alloc.Group]; ok {
+		return failure.String(), nil
 	}
+	return "", nil
+}
+
+func (failure wireFailure) String() string {
+	// That only repeats the reason for which a like node was ruled out.
+	delete(failure.ConstraintFiltered, "computed class ineligible")
 	var reasons []string
 	for _, name := range slices.Sorted(maps.Keys(failure.DimensionExhausted)) {
 		reasons = append(reasons, fmt.Sprintf("%s is exhausted on %d node(s)", name, failure.DimensionExhausted[name]))
@@ -101,7 +132,7 @@ func (n *Node) blockedReason(ctx context.Context, alloc drain.Alloc) (string, er
 		reasons = append(reasons, "quota limit "+name+" is reached")
 	}
 	if len(reasons) == 0 {
-		return "no eligible node is available", nil
+		return "no eligible node is available"
 	}
-	return strings.Join(reasons, ", "), nil
+	return strings.Join(reasons, ", ")
 }

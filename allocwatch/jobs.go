@@ -26,19 +26,23 @@ func listOfJob[T any](ctx context.Context, c *Client, namespace, id, kind string
 	return list, err
 }
 
-// readJob gives a purged job as a stopped one.
-func (n *Node) readJob(ctx context.Context, namespace, id string) (job wireJob, err error) {
+func getJob[T any](ctx context.Context, c *Client, namespace, id string) (job T, err error) {
 	options := api.QueryOptions{Namespace: namespace}
-	if strings.Contains(id, "/") {
-		// Nomad routes by a path's end, which must therefore not be the ID's.
-		var history struct{ Versions []wireJob }
-		history, _, err = get[struct{ Versions []wireJob }](ctx, n.client, needJob(namespace), jobPath(id, "/versions"), options)
-		if len(history.Versions) > 0 {
-			job = history.Versions[0]
-		}
-	} else {
-		job, _, err = get[wireJob](ctx, n.client, needJob(namespace), jobPath(id, ""), options)
+	if !strings.Contains(id, "/") {
+		job, _, err = get[T](ctx, c, needJob(namespace), jobPath(id, ""), options)
+		return job, err
 	}
+	// Nomad routes by a path's end, which must therefore not be the ID's.
+	history, _, err := get[struct{ Versions []T }](ctx, c, needJob(namespace), jobPath(id, "/versions"), options)
+	if len(history.Versions) > 0 {
+		job = history.Versions[0]
+	}
+	return job, err
+}
+
+// readJob gives a purged job as a stopped one.
+func (n *Node) readJob(ctx context.Context, namespace, id string) (wireJob, error) {
+	job, err := getJob[wireJob](ctx, n.client, namespace, id)
 	switch {
 	case misrouted(err):
 		return n.inferJob(ctx, namespace, id)

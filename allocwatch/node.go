@@ -2,7 +2,6 @@ package allocwatch
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/port"
@@ -31,13 +31,17 @@ type Node struct {
 	host   Host
 	facts  atomic.Pointer[Facts]
 	store  *clientStore
+	// lists shares one read of the node list among the forecasts that need it at once.
+	lists *singleflight.Group
 }
 
 // Facts are what the node's fingerprint says.
 type Facts = port.Facts
 
 // On returns the node of a host that Identify found, now or earlier.
-func (c *Client) On(host Host) *Node { return &Node{client: c, host: host, store: &clientStore{}} }
+func (c *Client) On(host Host) *Node {
+	return &Node{client: c, host: host, store: &clientStore{}, lists: new(singleflight.Group)}
+}
 
 // Facts returns those of the latest read.
 func (n *Node) Facts() Facts {
@@ -60,7 +64,10 @@ type wireNode struct {
 		StartedAt time.Time
 		Meta      map[string]string
 	}
-	Events     []struct{ Message string }
+	Events []struct {
+		Message     string
+		CreateIndex uint64
+	}
 	Drivers    map[string]struct{ Detected, Healthy bool }
 	Attributes struct {
 		Hostname string `json:"unique.hostname"`
@@ -108,7 +115,7 @@ func (n *Node) queryNode(ctx context.Context, options api.QueryOptions) (drain.N
 		if event.Message == drainEvent {
 			node.Toggles = 0
 		} else if strings.HasPrefix(event.Message, toggleEvent) {
-			node.Toggles++
+			node.Toggles, node.ToggledAt = node.Toggles+1, append(node.ToggledAt, event.CreateIndex)
 		}
 	}
 	if last := wire.LastDrain; last != nil {
@@ -138,6 +145,9 @@ var needDrain = need{"drain the node", "node:write"}
 
 // StartDrain starts Nomad's drain, or changes the one under way.
 func (n *Node) StartDrain(ctx context.Context, order drain.Order) error {
+	if order.Fence {
+		return n.MakeIneligible(ctx)
+	}
 	request := api.NodeUpdateDrainRequest{
 		NodeID:    n.host.NodeID,
 		DrainSpec: &api.DrainSpec{Deadline: order.Deadline, IgnoreSystemJobs: order.IgnoreSystem},
@@ -174,23 +184,4 @@ func (n *Node) MakeIneligible(ctx context.Context) error {
 func (n *Node) setEligibility(ctx context.Context, to string) error {
 	request := api.NodeUpdateEligibilityRequest{NodeID: n.host.NodeID, Eligibility: to}
 	return put(ctx, n.client, need{"make the node " + to, "node:write"}, n.path("/eligibility"), "", request)
-}
-
-// SetMeta sets dynamic node metadata. The client passes it on within about 10 s.
-func (n *Node) SetMeta(ctx context.Context, values map[string]string) error {
-	if !n.host.AtLeast(1, 5) {
-		return fmt.Errorf("dynamic node metadata needs Nomad 1.5, and this client is %s: %w", n.host.Version, ErrUnsupported)
-	}
-	meta := make(map[string]*string, len(values))
-	for key, value := range values {
-		meta[key] = &value
-	}
-	return n.client.do(ctx, need{"set node metadata", "node:write"}, func(client *api.Client, token string) error {
-		options := &api.QueryOptions{AuthToken: token}
-		reply, err := client.Nodes().Meta().Apply(&api.NodeMetaApplyRequest{Meta: meta}, options.WithContext(ctx))
-		if err == nil && len(reply.Meta) == 0 {
-			return errNoAnswer
-		}
-		return err
-	})
 }

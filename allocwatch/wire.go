@@ -2,6 +2,7 @@ package allocwatch
 
 import (
 	"cmp"
+	"math"
 	"net"
 	"slices"
 	"strconv"
@@ -20,7 +21,7 @@ type wireAlloc struct {
 	ID, Namespace, Name, NodeID, JobID, TaskGroup string
 	DesiredStatus, ClientStatus, NextAllocation   string
 	FollowupEvalID                                string
-	ModifyIndex                                   uint64
+	CreateIndex, ModifyIndex                      uint64
 	ModifyTime                                    int64
 	DesiredTransition                             struct{ Migrate bool }
 	DeploymentStatus                              struct {
@@ -50,6 +51,7 @@ type wireJob struct {
 	Type            string
 	Priority        int
 	Stop            bool
+	JobModifyIndex  uint64
 	ConsulNamespace string
 	TaskGroups      []wireGroup
 }
@@ -65,11 +67,21 @@ type wireGroup struct {
 	EphemeralDisk struct{ Migrate, Sticky bool }
 	Consul        wireConsulBlock
 	Services      []wireService
-	Volumes       map[string]struct {
-		Type, Source string
-		PerAlloc     bool
+	Volumes       map[string]wireVolumeRequest
+	Tasks         []wireTask
+}
+
+type wireVolumeRequest struct {
+	Type, Source               string
+	PerAlloc, ReadOnly, Sticky bool
+}
+
+// nameFor gives the volume's name for an allocation such as "web.group[2]".
+func (v wireVolumeRequest) nameFor(alloc string) string {
+	if i := strings.LastIndexByte(alloc, '['); v.PerAlloc && i >= 0 {
+		return v.Source + alloc[i:]
 	}
-	Tasks []wireTask
+	return v.Source
 }
 
 type wireService struct{ Provider, Cluster string }
@@ -144,16 +156,14 @@ func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTime
 	group.Consul.Namespace = cmp.Or(group.Consul.Namespace, w.Job.ConsulNamespace)
 	noteServices(alloc, group.Services, wireConsulBlock{}, group.Consul)
 	for _, volume := range group.Volumes {
-		if volume.Type != "csi" {
-			continue
+		if volume.Type == "csi" {
+			addName(&alloc.Volumes, volume.nameFor(w.Name))
+		} else if !volume.ReadOnly {
+			addName(&alloc.HostVolumes, volume.nameFor(w.Name))
 		}
-		if i := strings.LastIndexByte(w.Name, '['); volume.PerAlloc && i >= 0 {
-			volume.Source += w.Name[i:]
-		}
-		alloc.Volumes = append(alloc.Volumes, volume.Source)
 	}
 	slices.Sort(alloc.Volumes)
-	alloc.Volumes = slices.Compact(alloc.Volumes)
+	slices.Sort(alloc.HostVolumes)
 
 	for _, spec := range group.Tasks {
 		noteServices(alloc, spec.Services, spec.Consul, group.Consul)
@@ -166,7 +176,11 @@ func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTime
 		}
 		task.Signalled, task.Killed = state.ending()
 		alloc.Tasks = append(alloc.Tasks, task)
+		if spec.Lifecycle.Hook == "" && !state.StartedAt.IsZero() {
+			alloc.Started = min(cmp.Or(alloc.Started, math.MaxInt64), state.StartedAt.Unix())
+		}
 	}
+	alloc.Unstarted = alloc.Started == 0
 	if slices.Equal(alloc.ConsulClusters, []string{defaultCluster}) {
 		alloc.ConsulClusters = nil
 	}

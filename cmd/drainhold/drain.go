@@ -26,7 +26,7 @@ func init() {
 The last line is the verdict. After Ctrl-C, run it again to carry on.
 
 Exit 0 means clear, 1 not clear, and 2 that it could not begin and changed
-nothing.`,
+nothing. With -fail-on-harm, 3 means clear, but with harms.`,
 		example: "drainhold drain -deadline 10m -m \"kernel update\"",
 		define:  defineDrain,
 	})
@@ -37,6 +37,7 @@ type drainFlags struct {
 	terms                                   drain.Request
 	enable, disable, keepIneligible, detach bool
 	dryRun, json, fleet                     bool
+	requireRoom, failOnHarm                 bool
 }
 
 func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
@@ -52,13 +53,15 @@ func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
 	flags.StringVar(&d.terms.Message, "m", "", "Record `MESSAGE` with the drain.")
 	metaFlag(flags, &d.terms.Meta)
 	flags.BoolVar(&d.fleet, "fleet", false, "Wait for a fleet slot first, and keep it until the node is in service again.")
+	flags.BoolVar(&d.requireRoom, "require-room", false, "Change nothing, and exit 2, if any work has nowhere to go.")
+	flags.BoolVar(&d.failOnHarm, "fail-on-harm", false, "Exit 3 if the node is clear, but with harms.")
 	flags.BoolVar(&d.detach, "detach", false, "Return once the drain has begun. Needs the running agent.")
 	flags.BoolVar(&d.disable, "disable", false, "End the drain instead, as resume does.")
 	flags.BoolVar(&d.keepIneligible, "keep-ineligible", false, "With -disable, leave the node ineligible.")
 	flags.BoolVar(&d.enable, "enable", false, "Accepted as in nomad node drain. It is the default.")
 	flags.Bool("self", true, "Accepted as in nomad node drain. The node is always this host's.")
 	flags.Bool("yes", false, "Accepted as in nomad node drain. Nothing is ever asked.")
-	flags.BoolVar(&d.dryRun, "dry-run", false, "Change nothing, and show the stages, the time and the harms to expect.")
+	flags.BoolVar(&d.dryRun, "dry-run", false, "Change nothing, and show where the work would go, the time and the harms to expect.")
 	flags.BoolVar(&d.json, "json", false, "Print each event, or the dry run, as one line of JSON.")
 	return func(ctx context.Context, _ []string) error {
 		if conflict := d.conflict(); conflict != "" {
@@ -77,12 +80,14 @@ func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
 
 func (d *drainFlags) conflict() string {
 	q := d.terms
-	setsTerms := q.Deadline != 0 || q.Force || q.NoDeadline || q.IgnoreSystem || q.ResumeAfterBoot || d.fleet
+	setsTerms := q.Deadline != 0 || q.Force || q.NoDeadline || q.IgnoreSystem || q.ResumeAfterBoot || d.fleet || d.requireRoom
 	switch {
 	case q.Force && q.NoDeadline, q.Deadline != 0 && (q.Force || q.NoDeadline):
 		return "-deadline, -force and -no-deadline exclude each other: give one of them"
 	case d.dryRun && (d.disable || q.Monitor):
 		return "-dry-run shows a new drain: leave out -disable and -monitor"
+	case d.failOnHarm && (d.dryRun || d.detach || d.disable):
+		return "-fail-on-harm judges the verdict: leave out -dry-run, -detach and -disable"
 	case d.enable && d.disable:
 		return "-enable and -disable exclude each other: give one of them"
 	case d.disable && (setsTerms || q.WaitReplacements || q.Monitor):
@@ -130,6 +135,8 @@ func (d *drainFlags) run(parent context.Context) error {
 	out.show(verdict)
 	if !verdict.Verdict.Clear {
 		return exitError{code: exitNotClear}
+	} else if d.failOnHarm && len(verdict.Verdict.Harms) > 0 {
+		return exitError{code: exitHarmed}
 	}
 	return nil
 }
@@ -147,7 +154,7 @@ func (d *drainFlags) begin(ctx context.Context, f *follower) error {
 				return errors.New("-detach needs the running agent, and there is none; run `systemctl start drainhold`, or leave -detach out")
 			}
 		}
-		request := control.DrainRequest{Terms: d.terms, NomadAddress: d.settings.address(), Detach: d.detach}
+		request := control.DrainRequest{Terms: d.terms, NomadAddress: d.settings.address(), Detach: d.detach, RequireRoom: d.requireRoom}
 		if d.fleet {
 			f.ticket, err = takeTurn(ctx, f.conn, control.TurnRequest{DrainRequest: request}, func(event drain.Event) {
 				// The drain's own events are shown from its start afterwards.

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/drain"
@@ -19,8 +21,15 @@ func (d *drainFlags) preview(ctx context.Context) error {
 	if err != nil {
 		return err
 	} else if d.json {
-		return text.WriteJSON(os.Stdout, preview)
+		err = text.WriteJSON(os.Stdout, preview)
+	} else {
+		fmt.Print(view.Preview(preview))
 	}
-	fmt.Print(view.Preview(preview))
-	return nil
+	homeless := slices.ContainsFunc(preview.Stages, func(stage drain.PlannedStage) bool {
+		return slices.ContainsFunc(stage.Allocs, func(alloc drain.PlannedAlloc) bool { return alloc.Fate == drain.FateNowhere })
+	})
+	if err == nil && d.requireRoom && homeless {
+		return errors.New("some work has nowhere to go, so -require-room would refuse this drain")
+	}
+	return err
 }

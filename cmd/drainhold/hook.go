@@ -84,7 +84,7 @@ func holdShutdown(ctx context.Context, options agent.Options) error {
 	a := &heldAgent{follower{show: func(drain.Event) {}}, options}
 	defer a.close()
 	verdict, err := hookOf(options).Hold(ctx, a, options.Config.Nomad.Unit)
-	if verdict != nil && !verdict.Clear {
+	if verdict != nil && !verdict.Done() {
 		return exitError{code: exitNotClear}
 	}
 	return err

@@ -22,6 +22,7 @@ const (
 	exitDone       = 0
 	exitNotClear   = 1
 	exitNotStarted = 2
+	exitHarmed     = 3
 )
 
 // command is one subcommand. Its file registers it.

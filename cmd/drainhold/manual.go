@@ -37,6 +37,7 @@ var manualSections = []struct {
 		{strconv.Itoa(exitDone), "Done. For a drain, the node is clear."},
 		{strconv.Itoa(exitNotClear), "The node is not clear."},
 		{strconv.Itoa(exitNotStarted), "The command could not start. A command whose own entry gives other codes follows those."},
+		{strconv.Itoa(exitHarmed), "With drain -fail-on-harm, the node is clear, but with harms."},
 	}},
 	{"ENVIRONMENT", []manualEntry{
 		{"DRAINHOLD_CONFIG", "The configuration file, or a directory of them."},

@@ -20,7 +20,9 @@ func init() {
 		summary: "Wait for a fleet slot, drain this node, and reboot it if clear",
 		help: `The nodes that run it at once take turns. The host reboots only if the node is
 clear and its replacements are healthy. Otherwise it stays up, and the node
-returns to service. It needs the running agent, and Nomad 1.4 or later.
+returns to service. Nothing is stopped if some work has nowhere to go, or if the
+host is a server whose peers cannot do without it. It needs the running agent,
+and Nomad 1.4 or later.
 
 Exit 0 means that the host is rebooting or need not, 1 that it stays up, and 2
 that it could not begin and changed nothing.`,
@@ -30,6 +32,7 @@ that it could not begin and changed nothing.`,
 			request := control.TurnRequest{Reboot: true}
 			ifRequired := flags.Bool("if-required", false, "Do nothing unless the distribution says that a reboot is needed.")
 			flags.BoolVar(&request.WaitWindow, "wait-window", false, "Wait for the maintenance window instead of giving up outside it.")
+			flags.BoolVar(&request.AllowDowntime, "allow-downtime", false, "Let work with nowhere to go stay through the reboot, and let a lone server reboot.")
 			durationFlag(flags, &request.SlotWait, "slot-wait", "Give up if no slot comes free within `DURATION`. Default: fleet.slot_wait.")
 			durationFlag(flags, &request.Terms.Timeout, "timeout", "Give up if the drain takes longer than `DURATION`. Default: 1h, or from -deadline.")
 			durationFlag(flags, &request.Terms.Deadline, "deadline", "Force the remaining work to stop after `DURATION`. Default: never.")

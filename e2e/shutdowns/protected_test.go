@@ -19,7 +19,11 @@ const (
 	configFile = "/etc/drainhold/drainhold.hcl"
 )
 
-// protect boots a guest with the package and, unless it is empty, this configuration.
+// emptying has a guest's work stopped through Nomad although no other node could take it.
+// Package stays has the scenarios in which such work stays.
+const emptying = "shutdown { keep_unmovable = false }\n"
+
+// protect boots a guest with the package, and with this configuration after emptying.
 func protect(l *lab.Lab, config string) *lab.Guest {
 	l.Helper()
 	guest := l.AddGuest(lab.GuestOptions{})
@@ -29,9 +33,7 @@ func protect(l *lab.Lab, config string) *lab.Guest {
 
 func install(l *lab.Lab, guest *lab.Guest, config string) {
 	l.Helper()
-	if config != "" {
-		guest.WriteFile(configFile, config+"\n")
-	}
+	guest.WriteFile(configFile, emptying+config+"\n")
 	guest.InstallDrainhold()
 }
 

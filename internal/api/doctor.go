@@ -42,6 +42,7 @@ const (
 	DrainOnShutdown  Code = "drain_on_shutdown"
 	TimeoutTooShort  Code = "timeout_too_short"
 	CSIPluginService Code = "csi_plugin_is_service"
+	LoneServer       Code = "lone_server"
 
 	TokenRefused       Code = "token_refused"
 	TokenExpiring      Code = "token_expiring"
@@ -70,7 +71,7 @@ const (
 )
 
 // besideThePoint holds the findings that have no bearing on a shutdown.
-var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem}
+var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem, LoneServer}
 
 // Finding is one cause of trouble. Its texts may quote other programs.
 type Finding struct {

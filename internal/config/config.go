@@ -73,6 +73,8 @@ type Shutdown struct {
 	Timeout    time.Duration `json:"timeout"`
 	ServerWait time.Duration `json:"server_wait"`
 	RerunBatch bool          `json:"rerun_batch"`
+	// KeepUnmovable has work with nowhere to go stay for the next boot.
+	KeepUnmovable bool `json:"keep_unmovable"`
 }
 
 // Boot applies to the node's return to service.
@@ -111,7 +113,7 @@ func Default() Config {
 		HTTPAddr: "127.0.0.1:4656",
 		NodeMeta: true,
 		Nomad:    Nomad{Unit: "nomad.service"},
-		Shutdown: Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true},
+		Shutdown: Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true, KeepUnmovable: true},
 		Boot:     Boot{Resume: true},
 		Fleet:    Fleet{MaxConcurrent: 1, Namespace: "default", SlotWait: day},
 	}

@@ -18,6 +18,8 @@ type Fleet struct {
 	Namespace string        `json:"namespace"`
 	SlotWait  time.Duration `json:"slot_wait"`
 	Window    Window        `json:"window"`
+	// AllowDowntime is as -allow-downtime on every reboot.
+	AllowDowntime bool `json:"allow_downtime"`
 }
 
 // mostSlots fit in a variable on every version of Nomad.
@@ -47,8 +49,9 @@ func fleetSection(f *Fleet) section {
 				}
 				return checkFleetName(name)
 			}),
-			"namespace": text(&f.Namespace, checkFleetName),
-			"slot_wait": span(&f.SlotWait, time.Second, 7*day),
+			"namespace":      text(&f.Namespace, checkFleetName),
+			"allow_downtime": truth(&f.AllowDowntime),
+			"slot_wait":      span(&f.SlotWait, time.Second, 7*day),
 		},
 		blocks: map[string]section{"window": windowSection(&f.Window)},
 	}

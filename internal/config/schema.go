@@ -52,9 +52,10 @@ func rootSection(c *Config) section {
 				"capacity_wait":     span(&c.Drain.CapacityWait, 0, day),
 			}},
 			"shutdown": {settings: map[string]setter{
-				"timeout":     span(&c.Shutdown.Timeout, 5*time.Second, MaxShutdownTimeout),
-				"server_wait": span(&c.Shutdown.ServerWait, time.Second, MaxShutdownTimeout),
-				"rerun_batch": truth(&c.Shutdown.RerunBatch),
+				"timeout":        span(&c.Shutdown.Timeout, 5*time.Second, MaxShutdownTimeout),
+				"server_wait":    span(&c.Shutdown.ServerWait, time.Second, MaxShutdownTimeout),
+				"rerun_batch":    truth(&c.Shutdown.RerunBatch),
+				"keep_unmovable": truth(&c.Shutdown.KeepUnmovable),
 			}},
 			"boot": {
 				settings: map[string]setter{"resume": truth(&c.Boot.Resume)},

@@ -83,7 +83,7 @@ func decode[T any](ctx context.Context, data []byte, err error) (T, error) {
 // Drain implements Agent.
 func (c *Client) Drain(ctx context.Context, request DrainRequest) (Ticket, error) {
 	reply, err := c.api.Drain(ctx, &agentv1.DrainRequest{
-		Terms: termsToWire(request.Terms), NomadAddress: request.NomadAddress, Rejoin: request.Rejoin, Detach: request.Detach,
+		Terms: termsToWire(request.Terms), NomadAddress: request.NomadAddress, Rejoin: request.Rejoin, Detach: request.Detach, RequireRoom: request.RequireRoom,
 	})
 	return Ticket{DrainID: reply.GetDrainId(), After: reply.GetAfter()}, fromStatus(ctx, err)
 }

@@ -42,6 +42,8 @@ type DrainRequest struct {
 	Rejoin string
 	// Detach waits until Nomad has accepted the drain.
 	Detach bool
+	// RequireRoom refuses the drain if any work has nowhere to go.
+	RequireRoom bool
 	// ReadOnly is set for a caller who may follow a drain but not cause one.
 	ReadOnly bool
 }

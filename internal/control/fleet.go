@@ -26,6 +26,8 @@ type TurnRequest struct {
 	SlotWait time.Duration
 	// WaitWindow waits for the maintenance window instead of giving up outside it.
 	WaitWindow bool
+	// AllowDowntime lets a reboot go ahead although work has nowhere to go.
+	AllowDowntime bool
 }
 
 // GaveUp is the error of a turn that began but could not be completed.

@@ -19,8 +19,8 @@ func (c *Client) TakeTurn(ctx context.Context, request TurnRequest, see func(*dr
 	streamCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := agentv1.NewFleetServiceClient(c.conn).TakeTurn(streamCtx, &agentv1.TakeTurnRequest{
-		Drain:  &agentv1.DrainRequest{Terms: termsToWire(request.Terms), NomadAddress: request.NomadAddress, Detach: request.Detach},
-		Reboot: request.Reboot, SlotWait: durationpb.New(request.SlotWait), WaitWindow: request.WaitWindow,
+		Drain:  &agentv1.DrainRequest{Terms: termsToWire(request.Terms), NomadAddress: request.NomadAddress, Detach: request.Detach, RequireRoom: request.RequireRoom},
+		Reboot: request.Reboot, SlotWait: durationpb.New(request.SlotWait), WaitWindow: request.WaitWindow, AllowDowntime: request.AllowDowntime,
 	})
 	for err == nil {
 		var reply *agentv1.TakeTurnResponse
@@ -69,8 +69,11 @@ func (s fleetServer) TakeTurn(request *agentv1.TakeTurnRequest, stream grpc.Serv
 		return errReadOnly
 	}
 	ticket, err := s.fleet.TakeTurn(stream.Context(), TurnRequest{
-		DrainRequest: DrainRequest{Terms: terms, NomadAddress: request.GetDrain().GetNomadAddress(), Detach: request.GetDrain().GetDetach()},
-		Reboot:       request.GetReboot(), SlotWait: max(0, request.GetSlotWait().AsDuration()), WaitWindow: request.GetWaitWindow(),
+		DrainRequest: DrainRequest{
+			Terms: terms, NomadAddress: request.GetDrain().GetNomadAddress(), Detach: request.GetDrain().GetDetach(), RequireRoom: request.GetDrain().GetRequireRoom(),
+		},
+		AllowDowntime: request.GetAllowDowntime(),
+		Reboot:        request.GetReboot(), SlotWait: max(0, request.GetSlotWait().AsDuration()), WaitWindow: request.GetWaitWindow(),
 	}, func(event *drain.Event) {
 		reply := &agentv1.TakeTurnResponse{}
 		if data, err := json.Marshal(event); event != nil && err == nil {

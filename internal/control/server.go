@@ -62,6 +62,7 @@ func (s server) Drain(ctx context.Context, request *agentv1.DrainRequest) (*agen
 	}
 	ticket, err := s.agent.Drain(ctx, DrainRequest{
 		Terms: terms, NomadAddress: request.GetNomadAddress(), Rejoin: request.GetRejoin(), Detach: request.GetDetach(), ReadOnly: readOnly,
+		RequireRoom: request.GetRequireRoom(),
 	})
 	return &agentv1.DrainResponse{DrainId: ticket.DrainID, After: ticket.After}, toStatus(err)
 }

@@ -38,6 +38,7 @@ func Examine(facts Facts) Report {
 	if e.Host != nil {
 		e.client()
 		e.jobs()
+		e.reboots()
 		if e.NomadErr == nil {
 			e.token()
 		}
@@ -106,7 +107,8 @@ func (e *examination) client() {
 			"upgrade Nomad to 1.5 or later, or set node_meta = false")
 	}
 	if e.Host.DrainOnShutdown {
-		e.find(api.DrainOnShutdown, api.Warning, "Nomad's drain_on_shutdown is also set, so a mere restart of Nomad can drain the node and leave it ineligible",
+		e.find(api.DrainOnShutdown, api.Warning, "Nomad's drain_on_shutdown is also set, so a mere restart of Nomad can drain the node and leave it ineligible, "+
+			"and work with nowhere to go cannot stay through a reboot",
 			"remove the drain_on_shutdown block from the client's configuration, and restart Nomad")
 	}
 }

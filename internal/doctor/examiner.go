@@ -90,6 +90,7 @@ type Client struct {
 	// TwoDockers is set if the settings name another daemon than Nomad's do.
 	TwoDockers  bool
 	CheckConsul func(context.Context) error
+	Servers     func(context.Context) ([]port.Servers, error)
 }
 
 // Examiner gathers the facts, and keeps them for the health checks.
@@ -183,6 +184,7 @@ func (e *Examiner) gather(ctx context.Context, how depth, askNomad bool) Facts {
 	if how == thorough && askNomad {
 		next.tokenAt = now
 		probes.Go(func() { facts.Token = readToken(probeCtx, current.Setup, facts.Token) })
+		probes.Go(func() { facts.LoneServer = readLoneServer(probeCtx, e.Units, client) })
 	}
 	if how >= probe || !facts.System.unchanged(probeCtx, e.Units) {
 		next.probedAt = now

@@ -19,7 +19,9 @@ type Facts struct {
 	Token        Token
 	Certificates []Certificate
 	Witnesses    Witnesses
-	System       System
+	// LoneServer is the system of which this host is the only server, while the reboot timer is on.
+	LoneServer string
+	System     System
 }
 
 // Faults are what the agent knows at every moment, without asking anyone.

@@ -44,7 +44,11 @@ func (e *examination) token() {
 	for _, n := range hostNeeds {
 		e.require(n, "")
 	}
+	plans := e.planning(inUse)
 	for _, n := range namespaceNeeds {
+		if n.name == "submit-job" && !plans {
+			n.loss += "; nor has it plan-job, so a full cluster is not foreseen"
+		}
 		e.require(n, inUse...)
 	}
 	if e.usesVolumes() {
@@ -59,6 +63,18 @@ func (e *examination) token() {
 	} else if rule, found := e.Token.Grants.Unreadable(); found && !e.lacks("read-job") {
 		e.hidden(rule)
 	}
+}
+
+// planning reports whether the token may ask the scheduler about jobs in all these namespaces.
+func (e *examination) planning(namespaces []string) bool {
+	for _, namespace := range namespaces {
+		proof := e.prove("plan-job", namespace)
+		if proof == api.Missing {
+			proof = e.prove("submit-job", namespace)
+		}
+		e.capabilities = append(e.capabilities, api.Capability{Name: "plan-job", Namespace: namespace, State: proof, Optional: true})
+	}
+	return !e.lacks("plan-job")
 }
 
 // fleetSlots is optional: a shutdown takes no slot.

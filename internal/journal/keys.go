@@ -23,6 +23,7 @@ const (
 	returnKey     Key[life.ReturnNote] = "return"
 	slotKey       Key[life.SlotNote]   = "slot"
 	systemJobsKey Key[[]drain.Ref]     = "system_jobs"
+	stayedKey     Key[[]life.Stayer]   = "stayed"
 	inServiceKey  Key[bool]            = "in_service"
 	untilBootKey  Key[string]          = "until_boot"
 	backFromKey   Key[string]          = "back_from"
@@ -38,6 +39,7 @@ func (j *Journal) Memory() (m life.Memory) {
 	m.Slot, _ = slotKey.Get(j)
 	m.UntilBoot, _ = untilBootKey.Get(j)
 	m.SystemJobs, _ = systemJobsKey.Get(j)
+	m.Stayed, _ = stayedKey.Get(j)
 	m.InService, _ = inServiceKey.Get(j)
 	m.BackFrom, _ = backFromKey.Get(j)
 	m.Since, _ = Since.Get(j)
@@ -49,7 +51,7 @@ func Changes(old, m life.Memory) []Note {
 	return slices.Concat(
 		bootKey.change(old.Boot, m.Boot), Shutdown.change(old.Shutdown, m.Shutdown), returnKey.change(old.Return, m.Return),
 		slotKey.change(old.Slot, m.Slot), untilBootKey.change(old.UntilBoot, m.UntilBoot), systemJobsKey.change(old.SystemJobs, m.SystemJobs),
-		inServiceKey.change(old.InService, m.InService), backFromKey.change(old.BackFrom, m.BackFrom), Since.change(old.Since, m.Since))
+		stayedKey.change(old.Stayed, m.Stayed), inServiceKey.change(old.InService, m.InService), backFromKey.change(old.BackFrom, m.BackFrom), Since.change(old.Since, m.Since))
 }
 
 // change stores a zero value as none.

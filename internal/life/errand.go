@@ -27,6 +27,8 @@ type Ask struct {
 	Node drain.Node
 	// Detach waits until Nomad has accepted the drain.
 	Detach bool
+	// RequireRoom refuses the drain if any work has nowhere to go.
+	RequireRoom bool
 }
 
 // Errand is one command's way through its gates. Only the machine changes it.
@@ -139,10 +141,18 @@ func (m *Machine) Join(terms drain.Request) (Ticket, bool) {
 	return m.begin(m.now.At, "", terms), true
 }
 
-// Drain starts a drain on request. It meets no gate.
+// Drain starts a drain on request.
 func (m *Machine) Drain(ask Ask) *Errand {
 	e := &Errand{ask: ask}
-	return m.start(e, func() (bool, error) { return true, m.beginAsked(e) }, func() (bool, error) { return m.accepted(e) })
+	return m.start(e, append(m.roomGate(e, false), func() (bool, error) { return true, m.beginAsked(e) }, func() (bool, error) { return m.accepted(e) })...)
+}
+
+// roomGate is empty for an errand that goes ahead without room.
+func (m *Machine) roomGate(e *Errand, beforeSlot bool) []gate {
+	if terms := e.ask.Terms; !e.ask.RequireRoom && (!terms.Reboot || terms.AllowDowntime) {
+		return nil
+	}
+	return []gate{m.roomFound(e, beforeSlot)}
 }
 
 // beginAsked carries an interrupted drain on if it still stands, and else starts a new one.

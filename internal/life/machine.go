@@ -17,6 +17,8 @@ type Settings struct {
 	WaitReplacements bool
 	// ResumeAfterShutdown has the node return after a shutdown's drain.
 	ResumeAfterShutdown bool
+	// AllowDowntime applies to every reboot.
+	AllowDowntime bool
 	// Group and Namespace say where the fleet's slots are.
 	Group, Namespace string
 	SlotWait         time.Duration
@@ -86,6 +88,7 @@ type Machine struct {
 	returning returning
 	goingDown goingDown
 	jobs      systemJobs
+	stayers   stayers
 	slot      slotKeeper
 }
 
@@ -116,7 +119,7 @@ func (m *Machine) noteBoot() {
 	case !m.untidy || m.nodeID == "":
 	case note.Boot != last:
 		m.Say(warning(codeShutdownNotHeld, "the last shutdown was not held: the power was cut, the host crashed, or the shutdown was forced"))
-	case m.record != nil && m.record.State.ID == note.DrainID && !m.record.State.Verdict.Clear:
+	case m.record != nil && m.record.State.ID == note.DrainID && !m.record.State.Verdict.Done():
 		m.Say(warning(codeShutdownNotClear, "the node was not clear at the last shutdown: "+m.record.State.Verdict.Reason))
 	}
 }
@@ -189,6 +192,7 @@ func (m *Machine) Step() Work {
 	m.handlePhase()
 	if m.resident || m.settling() {
 		m.awaitSystemJobs()
+		m.awaitStayers()
 		m.keepSlot()
 	}
 	m.runErrands()

@@ -57,6 +57,8 @@ type Memory struct {
 	UntilBoot string
 	// SystemJobs ran before a drain, and have yet to be seen running again.
 	SystemJobs []drain.Ref
+	// Stayed is the work that a reboot left in place or without room, until it runs again.
+	Stayed []Stayer
 	// InService is set if that was the last word on the node, and BackFrom is the
 	// last drain after which it was said.
 	InService bool
@@ -90,6 +92,8 @@ type ReturnNote struct {
 	Ended bool `json:"ended,omitempty"`
 	// Fenced is set if drainhold made the node ineligible, as the servers had forgotten it.
 	Fenced bool `json:"fenced,omitempty"`
+	// Fence is set if the drain only made the node ineligible.
+	Fence drain.Fence `json:"fence,omitzero"`
 	// Drivers were healthy before the drain.
 	Drivers []string `json:"drivers,omitempty"`
 	// SystemJobs is only read, into [Memory.SystemJobs].
@@ -104,6 +108,8 @@ type SlotNote struct {
 	Boot         string    `json:"boot"`
 	WaitingSince time.Time `json:"waiting_since"`
 	HeldSince    time.Time `json:"held_since,omitzero"`
+	// Server is set if the node takes the one slot that all servers share, too.
+	Server bool `json:"server,omitempty"`
 	// DrainID is a reboot's drain, and RebootAt when the reboot was asked for.
 	DrainID  string        `json:"drain_id,omitempty"`
 	RebootAt drain.Instant `json:"reboot_at,omitempty"`

@@ -1,18 +1,34 @@
 package life
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	"github.com/drainhold/drainhold/drain"
 )
 
 // rebootDrainTimeout bounds the drain of a reboot that names no times.
 const rebootDrainTimeout = time.Hour
 
+func (m *Machine) rebootTerms(terms drain.Request) drain.Request {
+	terms.Reboot, terms.WaitReplacements, terms.ResumeAfterBoot, terms.IgnoreSystem = true, true, true, false
+	terms.AllowDowntime = terms.AllowDowntime || m.settings.AllowDowntime
+	// A reboot can wait for another day, so it forces nothing unless told to.
+	if terms.Deadline == 0 && !terms.Force {
+		terms.NoDeadline, terms.Timeout = true, cmp.Or(terms.Timeout, rebootDrainTimeout)
+	}
+	return terms
+}
+
 // rebootGates lead from the window to the reboot. Each refusal leaves the host up.
 func (t *turn) rebootGates() []gate {
-	gates := []gate{t.windowOpen, t.slotsReadable, t.slotNoted, t.slotTaken}
-	for _, g := range []gate{t.nodeInService, t.rebootDrainBegun, t.nodeClear, t.stillOut, t.slotStillHeld, t.hostUp, t.rebootAccepted} {
+	gates := slices.Concat([]gate{t.windowOpen, t.serversKnown}, t.roomGate(t.e, true), []gate{t.slotsReadable, t.slotNoted, t.slotTaken})
+	for _, g := range slices.Concat([]gate{t.quorumKept}, t.roomGate(t.e, false), []gate{
+		t.nodeInService, t.rebootDrainBegun, t.nodeClear, t.quorumKept, t.stillOut, t.slotStillHeld, t.hostUp, t.rebootAccepted,
+	}) {
 		gates = append(gates, func() (bool, error) {
 			open, refusal := g()
 			if refusal != nil {
@@ -53,14 +69,6 @@ func (t *turn) rebootDrainBegun() (bool, error) {
 	if t.ShuttingDown() {
 		return false, errors.New("the host is already shutting down")
 	}
-	terms := &t.e.ask.Terms
-	terms.WaitReplacements, terms.ResumeAfterBoot, terms.IgnoreSystem = true, true, false
-	// A reboot can wait for another day, so it forces nothing unless told to.
-	if terms.Deadline == 0 && !terms.Force {
-		if terms.NoDeadline = true; terms.Timeout == 0 {
-			terms.Timeout = rebootDrainTimeout
-		}
-	}
 	t.mem.Slot.DrainID, t.e.ask.At = t.ID, t.now.At
 	return true, t.beginAsked(t.e)
 }
@@ -77,7 +85,7 @@ func (t *turn) nodeClear() (bool, error) {
 		return false, errors.New("an operator's drain has joined this one, so the node would not return")
 	case state.Verdict == nil:
 		return false, nil
-	case !state.Verdict.Clear:
+	case !state.Verdict.Done():
 		return false, errors.New("the node is not clear: " + state.Verdict.Reason)
 	case !state.Returns() || t.mem.Return.DrainID != t.ID:
 		return false, errors.New("someone else has taken the drain over")
@@ -112,7 +120,13 @@ func (t *turn) rebootAccepted() (bool, error) {
 			return false, nil
 		}
 		note.RebootAt = t.now.At
-		t.emit(notice(codeReboot, "the node is clear and its replacements are healthy; rebooting"))
+		text := "the node is clear and its replacements are healthy; rebooting"
+		if len(t.mem.Stayed) > 0 {
+			text = fmt.Sprintf("the rest has moved, and %d allocation(s) are down until after boot; rebooting", len(t.mem.Stayed))
+		} else if !t.record.State.Verdict.Clear {
+			text = "all has moved but the work that stays; rebooting"
+		}
+		t.emit(notice(codeReboot, text))
 	}
 	result, ok := t.ask(&t.e.asker, Action{Verb: Reboot, Timeout: 2 * callTimeout})
 	if result.Err != nil && !result.GoingDown && !t.ShuttingDown() {

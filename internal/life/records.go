@@ -79,6 +79,7 @@ func (m *Machine) stepRules() {
 		m.noteReturn()
 		m.noteShutdownDrain()
 		m.noteSystemJobs()
+		m.noteStayers()
 	}
 	if work.State != nil || slices.ContainsFunc(work.Events, func(e drain.Event) bool { return e.Code == codeClear || e.Code == codeNotClear }) {
 		m.mem.InService = false
@@ -112,7 +113,9 @@ func (m *Machine) begin(asked drain.Instant, id string, terms drain.Request) Tic
 	if state, running := m.rules.Current(); running {
 		id = state.ID
 	} else if terms.Shutdown || terms.ResumeAfterBoot {
-		terms.Follows = m.drainToFollow()
+		if terms.Follows = m.drainToFollow(); terms.Follows != "" {
+			terms.FollowsFence = m.mem.Return.Fence
+		}
 	}
 	if terms.ResumeAfterBoot && !terms.Monitor && (id != m.mem.Slot.DrainID || m.draining()) {
 		m.mem.UntilBoot = id

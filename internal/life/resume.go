@@ -4,12 +4,20 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/drainhold/drainhold/drain"
 )
 
 // ErrShuttingDown refuses a resume.
 var ErrShuttingDown = errors.New("the host is shutting down, so its drain cannot be ended; the node returns to service after boot")
+
+const (
+	endedByResume = "it was ended with drainhold resume"
+	// lookWait is how long a resume waits for the node's allocations to be read.
+	lookWait = 3 * time.Second
+)
 
 // resume is an operator's end of whatever keeps the node out.
 type resume struct {
@@ -26,7 +34,43 @@ type resume struct {
 // Resume ends the node's drain, whoever started it.
 func (m *Machine) Resume(node drain.Node, eligible bool, meta map[string]string) *Errand {
 	r := &resume{Machine: m, e: &Errand{resuming: true}, before: node, action: Action{Verb: EndDrain, Eligible: eligible, Meta: meta}}
+	if eligible && !node.Eligible {
+		m.rules.Refresh(m.now.At)
+		return m.start(r.e, r.looked, r.drainEnded, r.recorded, r.settled)
+	}
 	return m.start(r.e, r.drainEnded, r.recorded, r.settled)
+}
+
+// looked splits the request in two if something is stopping. On an eligible node
+// Nomad would start that work again beside itself.
+func (r *resume) looked() (bool, error) {
+	if r.rules.Freshness().Read < r.e.since && !r.dueOrWake(r.e.since.Add(lookWait)) {
+		return false, nil
+	}
+	if _, _, stopping := r.rules.Stopping(r.now.At); stopping {
+		r.action.Eligible = false
+		r.e.gates = slices.Insert(r.e.gates, 2, r.drainAbandoned, r.stopsEnded, r.drainEnded)
+	}
+	return true, nil
+}
+
+func (r *resume) drainAbandoned() (bool, error) {
+	r.abandon(drain.OutcomeCancelled, endedByResume)
+	r.mem.Return, r.e.resuming = ReturnNote{}, false
+	r.rules.Refresh(r.now.At)
+	return true, nil
+}
+
+func (r *resume) stopsEnded() (bool, error) {
+	node, _ := r.rules.Node()
+	if r.draining() || (node.Draining && r.rules.Freshness().Read >= r.e.since) {
+		return false, fmt.Errorf("%w: the node is being drained again", ErrUnconfirmed)
+	}
+	if _, until, stopping := r.rules.Stopping(r.now.At); stopping && !r.dueOrWake(until) {
+		return false, nil
+	}
+	r.action.Eligible, r.reading, r.e.resuming = true, false, true
+	return true, nil
 }
 
 // drainEnded sends the request until the node reads as asked: the change may have
@@ -69,7 +113,7 @@ func (r *resume) recorded() (bool, error) {
 	} else if node.Message != "" {
 		ended = "; that ends the drain" + withMessage(node)
 	}
-	r.abandon(drain.OutcomeCancelled, "it was ended with drainhold resume")
+	r.abandon(drain.OutcomeCancelled, endedByResume)
 	r.mem.Return, r.e.resuming = ReturnNote{}, false
 	r.rules.Refresh(r.now.At)
 	if !r.after.Eligible {
@@ -99,7 +143,7 @@ func (r *resume) settled() (bool, error) {
 // Told returns the node with the message that drainhold was last given for it.
 // Nomad takes none once its own drain is complete.
 func (m *Machine) Told(node drain.Node) drain.Node {
-	if r := m.record; r != nil && node.Mark == r.State.ID && !node.Eligible && node.Toggles == 0 && !node.Cancelled {
+	if r := m.record; r != nil && ((node.Mark == r.State.ID && !node.Eligible && node.Toggles == 0 && !node.Cancelled) || r.State.Fence.Holds(node)) {
 		node.Message = cmp.Or(r.State.Request.Message, node.Message)
 	}
 	return node

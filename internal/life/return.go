@@ -101,6 +101,9 @@ func (m *Machine) judgeReturn(node drain.Node) {
 		r.state, note.Ended = endingDrain, true
 	case r.state == lookingAgain || !m.owesChecks():
 		r.state = admitting
+		if alloc, _, stopping := m.rules.Stopping(m.now.At); stopping {
+			m.returnLater(alloc.String() + " to stop")
+		}
 	default:
 		if r.state = checking; m.unfit(node) != "" {
 			m.returnLater(m.unfit(node))

@@ -1,6 +1,7 @@
 package life
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
@@ -40,10 +41,12 @@ func (m *Machine) noteReturn() {
 		if note.exists() && next.Follows != "" {
 			// Whatever the earlier return was waiting for still stands.
 			next.UntilBoot, next.Unchecked = note.UntilBoot && note.Boot == m.boot, m.owesChecks()
+			next.Fence = note.Fence
 			next.Shutdown, next.Begun, next.Ended, next.Fenced = next.Shutdown && note.Shutdown, note.Begun, note.Ended, note.Fenced
 		}
 		*note = next
 	}
+	note.Fence = cmp.Or(state.Fence, note.Fence)
 	note.UntilBoot = note.UntilBoot || m.mem.UntilBoot == state.ID
 	note.Begun, note.Ended = note.Begun || state.Begun, note.Ended || state.Closing
 	if state.Sent && state.Verdict != nil {
@@ -78,7 +81,7 @@ func (m *Machine) dropOvertakenReturn(node drain.Node) {
 		return
 	}
 	back := node.Eligible && (node.Mark == note.DrainID || m.dueOrWake(note.DoubtUntil))
-	if replaced := note.Begun && !node.Eligible && node.Mark == "" && node.DrainStarted != 0 && !node.ExitDrain; back || replaced {
+	if replaced := note.Begun && !node.Eligible && node.Mark == "" && node.DrainStarted != 0 && !node.ExitDrain && !note.Fence.Holds(node); back || replaced {
 		m.mem.Return = ReturnNote{}
 	}
 }
@@ -97,6 +100,8 @@ func (m *Machine) forgotten(node drain.Node) bool {
 func (m *Machine) owns(node drain.Node) bool {
 	note := m.mem.Return
 	switch {
+	case note.Fence.Holds(node):
+		return true
 	case m.forgotten(node), node.DrainStarted == 0 && node.Toggles == 0:
 		// Nothing else explains it: with default_ineligible, a node registers anew as ineligible.
 		return true

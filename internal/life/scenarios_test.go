@@ -14,7 +14,7 @@ import (
 // calmHost is in service, and nothing happens to it but what the test does.
 func calmHost(t *testing.T) *host {
 	t.Helper()
-	w := &world{rand: rand.New(rand.NewPCG(1, 0)), seen: map[string]int{}, slowest: 50 * time.Millisecond, calm: true}
+	w := &world{slots: variables{}, rand: rand.New(rand.NewPCG(1, 0)), seen: map[string]int{}, slowest: 50 * time.Millisecond, calm: true}
 	h := w.addHost("a")
 	h.pinned = false
 	w.run(10 * time.Second)
@@ -66,7 +66,7 @@ func TestASlotIsKeptForAMissingSystemJobUntilSomeoneReleasesIt(t *testing.T) {
 	if h.run(time.Hour); !h.hasSlot() || h.seen["system_jobs_missing"] != 1 {
 		t.Errorf("slot kept: %t; warnings: %d", h.hasSlot(), h.seen["system_jobs_missing"])
 	}
-	h.slots.items = nil
+	clear(h.slots)
 	h.wantInServiceWithoutSlot(t)
 	before := len(h.lines)
 	if h.run(time.Hour); len(h.lines) > before {

@@ -51,7 +51,7 @@ func (m *Machine) shutdownDrainStands() bool {
 		return false
 	}
 	verdict := m.record.State.Verdict
-	if verdict == nil || !verdict.Clear {
+	if verdict == nil || !verdict.Done() {
 		return verdict == nil || verdict.Outcome != drain.OutcomeCancelled
 	}
 	node, known := m.rules.Node()

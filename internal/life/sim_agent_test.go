@@ -51,7 +51,7 @@ func (h *host) startAgent() {
 		return
 	}
 	settings := life.Settings{
-		Rules: drain.Settings{ServerPatience: 10 * time.Second}, ShutdownTimeout: shutdownTimeout, ResumeAfterShutdown: true,
+		Rules: drain.Settings{ServerPatience: 10 * time.Second, KeepUnmovable: h.keeps}, ShutdownTimeout: shutdownTimeout, ResumeAfterShutdown: true,
 		Group: "default", SlotWait: 3 * time.Minute, WindowOpens: func(now time.Time) time.Time { return now },
 	}
 	j := h.disk.stored()
@@ -181,7 +181,7 @@ func (h *host) launchForDrain(action drain.Action) {
 			if h.dropsDrains {
 				return errAway
 			}
-			if action.Order.Mark != "" {
+			if action.Order.Mark != "" || action.Order.Fence {
 				h.crossesOperator()
 			}
 			h.startDrain(action.Order)
@@ -189,6 +189,10 @@ func (h *host) launchForDrain(action drain.Action) {
 			h.endDrain(false)
 		case drain.Stop:
 			h.stop(h.find(action.Alloc.ID))
+		case drain.Foresee:
+			if h.cramped {
+				result.Group.Room.Lack = "memory is exhausted"
+			}
 		case drain.Ask, drain.Clear, drain.Evaluate, drain.Inquire:
 		}
 		return nil
@@ -254,7 +258,9 @@ func (h *host) perform(action life.Action) (result life.Result) {
 		}
 		h.changed()
 	case life.ReadSlots, life.TakeSlot, life.FreeSlot:
-		result = fleet.Perform(context.Background(), &h.slots, action, 1)
+		result = fleet.Perform(context.Background(), h.slots, action, map[bool]int{false: 1, true: 3}[h.servers])
+	case life.ReadQuorums:
+		result.Quorums = h.quorums()
 	}
 	return result
 }

@@ -14,9 +14,9 @@ type host struct {
 	record
 	truth
 
-	on       bool
-	boot     string
-	bootedAt time.Duration
+	on              bool
+	boot            string
+	bootedAt, offAt time.Duration
 	// unfit is set while a boot check fails, mute while systemd does not answer, and hung while the disk does.
 	unfit, mute, hung bool
 	shutdown          *shutdown
@@ -64,8 +64,13 @@ func (h *host) powerOff() {
 	h.log("is off")
 	h.stopAgent()
 	h.on, h.hung, h.mute, h.shutdown, h.clockCopy, h.node.Ready = false, false, false, nil, life.ShutdownNote{}, false
-	for _, a := range h.allocs {
-		h.end(a.ID)
+	h.offAt = h.now
+	// A short reboot starts again what Nomad still wants, and a long one loses it.
+	short := h.keeps && h.chance(0.7)
+	for i, a := range h.allocs {
+		if h.allocs[i].Started++; a.Unwanted || !short {
+			h.end(a.ID)
+		}
 	}
 	h.after(5*time.Second+h.within(time.Minute), h.powerOn)
 }
@@ -144,6 +149,12 @@ func (h *host) disturb() {
 		h.log("an operator drains it with Nomad's command")
 		h.startDrain(drain.Order{Deadline: time.Minute, Message: "bad disk"})
 		h.operator, h.operatorAt = yes, h.now
+	case n == 17 && !h.node.Eligible && !h.node.Draining && h.keeps:
+		h.log("an operator makes it eligible, and ineligible again")
+		_, _ = h.setEligible(true), h.setEligible(false)
+		h.operator, h.operatorAt, h.untilBoot, h.owesChecks = yes, h.now, no, false
+	case n == 19:
+		h.cramped = h.keeps && !h.cramped
 	case n == 18:
 		h.pinned = !h.pinned
 		h.schedule()
@@ -174,6 +185,7 @@ func (h *host) command(kind int) {
 		h.do(func(a *agent) { a.Withdraw(h.turn) })
 	default:
 		h.turnID, h.turnReboots = ask.ID, kind > 4
+		ask.Terms.AllowDowntime = h.turnReboots && h.chance(0.6)
 		h.log("turn %s, reboot: %t", ask.ID, h.turnReboots)
 		h.do(func(a *agent) { h.turn = a.TakeTurn(life.Turn{Ask: ask, Reboot: h.turnReboots}) })
 	}

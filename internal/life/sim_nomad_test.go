@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/fleet"
+	"github.com/drainhold/drainhold/internal/life"
 )
 
 // record is what the servers have of one node. It follows Nomad's state store:
@@ -25,6 +27,8 @@ type record struct {
 	forgetful bool
 	// noSystemJob has it never placed, and dropsDrains loses every drain request.
 	noSystemJob, dropsDrains bool
+	// cramped is set while the service fits on no other node.
+	cramped bool
 }
 
 func (h *host) view() drain.View {
@@ -49,6 +53,12 @@ func (h *host) changed() {
 
 func (h *host) startDrain(order drain.Order) {
 	n := &h.node
+	if order.Fence {
+		_ = h.setEligible(false)
+		state, _ := h.currentDrain()
+		h.tookTurn = h.tookTurn || (state.ID == h.turnID && h.hasSlot())
+		return
+	}
 	if !n.Draining {
 		n.Mark, n.Message, n.Toggles, n.DrainStarted = "", "", 0, h.wall().Unix()
 	}
@@ -77,6 +87,7 @@ func (h *host) setEligible(eligible bool) error {
 		return errors.New("can not set node's scheduling eligibility to eligible while it is draining")
 	} else if h.node.Eligible != eligible {
 		h.node.Eligible, h.node.Toggles, h.tookTurn = eligible, h.node.Toggles+1, h.tookTurn && !eligible
+		h.node.ToggledAt = append(slices.Clone(h.node.ToggledAt), h.index+1)
 		h.changed()
 	}
 	return nil
@@ -134,24 +145,53 @@ func (h *host) end(id string) {
 	}
 }
 
-// variable is the fleet's one Nomad Variable.
 type variable struct {
 	items map[string]string
 	index uint64
 }
 
-func (v *variable) Read(context.Context, string, uint64, time.Duration) (map[string]string, uint64, error) {
-	return maps.Clone(v.items), v.index, nil
+// variables are the fleet's Nomad Variables, by path.
+type variables map[string]variable
+
+func (v variables) Read(_ context.Context, path string, _ uint64, _ time.Duration) (map[string]string, uint64, error) {
+	return maps.Clone(v[path].items), v[path].index, nil
 }
 
-func (v *variable) Swap(_ context.Context, _ string, index uint64, items map[string]string) (bool, error) {
-	if index != v.index {
+func (v variables) Swap(_ context.Context, path string, index uint64, items map[string]string) (bool, error) {
+	if index != v[path].index {
 		return false, nil
 	}
-	v.items, v.index = items, index+1
+	v[path] = variable{items, index + 1}
 	return true, nil
 }
 
-func (v *variable) List(context.Context, string) ([]string, error) { return nil, nil }
+func (v variables) List(context.Context, string) ([]string, error) { return nil, nil }
 
-func (h *host) hasSlot() bool { return h.slots.items["node_"+h.node.ID] != "" }
+func (h *host) hasSlot() bool { return h.holds("default") }
+
+func (h *host) holds(group string) bool {
+	return h.slots[fleet.Prefix+group].items["node_"+h.node.ID] != ""
+}
+
+func (h *host) currentDrain() (drain.State, bool) {
+	if h.agent == nil {
+		return drain.State{}, false
+	}
+	return h.agent.Rules().Current()
+}
+
+// quorums is what a host that is one of three servers sees of the others.
+func (h *host) quorums() []life.Quorum {
+	if !h.servers {
+		return nil
+	}
+	q := life.Quorum{System: "Nomad", Voters: len(h.hosts)}
+	for _, other := range h.hosts {
+		if other != h && other.on {
+			q.OthersUp++
+		} else if other != h {
+			q.Down = append(q.Down, other.node.ID)
+		}
+	}
+	return []life.Quorum{q}
+}

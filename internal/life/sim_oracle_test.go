@@ -134,8 +134,13 @@ func (h *host) judgeAction(action life.Action, draining bool) {
 		h.operator = maybe
 	case action.Verb == life.Reboot && !h.hasSlot():
 		h.breaks("the host was rebooted without a slot")
+	case action.Verb == life.Reboot && h.servers && (!h.holds("~servers") || slices.ContainsFunc(h.hosts, (*host).longDown)):
+		h.breaks("a reboot cost the servers their quorum")
 	}
 }
+
+// longDown leaves time for the gates that follow the last look at the quorum.
+func (h *host) longDown() bool { return !h.on && h.now-h.offAt > 25*time.Second }
 
 // judgeSlots holds at every moment.
 func (w *world) judgeSlots() {
@@ -164,7 +169,7 @@ func (h *host) judgeEnd() {
 	switch {
 	case !h.node.Eligible:
 		h.breaks("a resume left the node out")
-	case h.hasSlot():
+	case h.hasSlot() || h.holds("~servers"):
 		h.breaks("a slot has leaked")
 	}
 }

@@ -29,7 +29,9 @@ type world struct {
 	now   time.Duration
 	queue []timer
 	hosts []*host
-	slots variable
+	slots variables
+	// servers makes the hosts the three servers, with slots for all at once. keeps lets work stay.
+	servers, keeps bool
 
 	index              uint64
 	placed, boots, ids int
@@ -83,7 +85,7 @@ func (h *host) breaks(rule string) {
 }
 
 func (w *world) addHost(id string) *host {
-	h := &host{world: w, record: record{node: drain.Node{ID: id, Name: id, Eligible: true}, pinned: w.chance(0.4)}, disk: journal{Allocs: map[string]drain.Alloc{}}}
+	h := &host{world: w, record: record{node: drain.Node{ID: id, Name: id, Eligible: true}, pinned: w.chance(0.4), cramped: w.keeps && w.chance(0.5)}, disk: journal{Allocs: map[string]drain.Alloc{}}}
 	w.hosts = append(w.hosts, h)
 	h.powerOn()
 	var poll func()
@@ -93,7 +95,7 @@ func (w *world) addHost(id string) *host {
 }
 
 func simulate(seed int, seen map[string]int) *world {
-	w := &world{rand: rand.New(rand.NewPCG(uint64(seed), 0)), seen: seen}
+	w := &world{rand: rand.New(rand.NewPCG(uint64(seed), 0)), seen: seen, slots: variables{}, servers: seed%5 == 4, keeps: seed%3 != 0}
 	w.slowest = []time.Duration{50 * time.Millisecond, 3 * time.Second}[seed%2]
 	for _, id := range []string{"a", "b", "c"} {
 		w.addHost(id)
@@ -148,6 +150,7 @@ func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
 	}
 	for _, code := range []string{
 		"judged", "returned", "stays_out", "reboot", "turn_given_up", "slot_wait", "shutdown_cancelled", "node_forgotten", "system_job_replaced",
+		"stayed", "stayed_back", "quorum_wait",
 	} {
 		if seen[code] == 0 {
 			t.Errorf("no life came to %s", code)
@@ -163,6 +166,9 @@ func TestTheSimulatorNoticesWhenACureIsTakenOut(t *testing.T) {
 		},
 		"the delay lock lets go of a shutdown that was called off": {
 			"shutdown.go", "state.ID == ticket.DrainID && m.ShuttingDown()", "state.ID == ticket.DrainID", "a shutdown did not end on time",
+		},
+		"a fence that someone has undone and made again is theirs": {
+			"../../drain/fence.go", "&& others <= 0", "&& others <= 9", "against an operator's wish",
 		},
 		"systemd's silence calls no shutdown off": {
 			"shutdown.go", "case host.Err != nil || host.GoingDown:", "case host.GoingDown:", "a real shutdown was taken for called off",

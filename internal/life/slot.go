@@ -53,12 +53,12 @@ func (m *Machine) withdrawReboot() {
 	note.DrainID, note.RebootAt = "", 0
 }
 
-// keepSlot frees a slot that was only waited for, or whose node is back with its system jobs.
+// keepSlot frees a slot that was only waited for, or whose node is back with its system jobs and the work that stayed.
 func (m *Machine) keepSlot() {
 	k, note := &m.slot, m.mem.Slot
 	node, _ := m.rules.Node()
-	back := m.Phase() != Returning && len(m.Causes()) == 0 && inService(node) && len(m.mem.SystemJobs) == 0
-	if note.Held() && m.jobs.told && len(m.mem.SystemJobs) > 0 && !m.slotInUse() {
+	back := m.Phase() != Returning && len(m.Causes()) == 0 && inService(node) && len(m.mem.SystemJobs)+len(m.mem.Stayed) == 0
+	if missing := (m.jobs.told && len(m.mem.SystemJobs) > 0) || m.stayers.told; note.Held() && missing && !m.slotInUse() {
 		m.noticeRelease()
 		return
 	}
@@ -114,6 +114,8 @@ func (m *Machine) slotWaitsFor() error {
 		return m.slot.err
 	} else if inService(node) && len(m.mem.SystemJobs) > 0 {
 		return errors.New("its system jobs are not running yet")
+	} else if inService(node) && len(m.mem.Stayed) > 0 {
+		return errors.New("the work that stayed is not running yet")
 	}
 	return errors.New("the node is out of service")
 }

@@ -35,6 +35,8 @@ type turn struct {
 	// full is the group's index, if it was last seen without room.
 	full  uint64
 	tried bool
+	// server is set if the host is one of Nomad's or Consul's.
+	server bool
 	// waitsFor is what keeps it from a slot, and told the last wait that was reported.
 	waitsFor, told string
 }
@@ -47,13 +49,15 @@ func (m *Machine) TakeTurn(request Turn) *Errand {
 	request.SlotWait = cmp.Or(request.SlotWait, m.settings.SlotWait)
 	t := &turn{Machine: m, Turn: request, e: &Errand{ask: request.Ask, takesSlot: true}}
 	if request.Reboot {
+		t.e.ask.Terms = m.rebootTerms(request.Terms)
 		return m.start(t.e, slices.Concat([]gate{t.hostUp, t.nodeInService}, t.rebootGates())...)
 	}
 	if timeout := request.Terms.Timeout; timeout > 0 {
 		// The drain keeps at least half, or a late slot would make it a forced one.
 		t.SlotWait = min(t.SlotWait, timeout/2)
 	}
-	return m.start(t.e, t.slotsReadable, t.slotNoted, t.slotTaken, t.nodeRead, t.drainBegun, func() (bool, error) { return m.accepted(t.e) })
+	return m.start(t.e, slices.Concat(m.roomGate(t.e, true), []gate{t.slotsReadable, t.slotNoted, t.slotTaken},
+		m.roomGate(t.e, false), []gate{t.nodeRead, t.drainBegun, func() (bool, error) { return m.accepted(t.e) }})...)
 }
 
 func (t *turn) tell(reason string) {
@@ -97,7 +101,7 @@ func (t *turn) slotsReadable() (bool, error) {
 	}
 	_, ok, err := t.query(t.e, Action{Verb: ReadSlots, Slot: note})
 	if ok {
-		note.Boot, note.DrainID, note.RebootAt = t.boot, "", 0
+		note.Boot, note.DrainID, note.RebootAt, note.Server = t.boot, "", 0, note.Server || t.server
 		t.mem.Slot, t.notedAt, t.e.usesSlot = note, t.steps, true
 	}
 	return ok, err
@@ -112,7 +116,7 @@ func (t *turn) slotNoted() (bool, error) {
 }
 
 func (t *turn) slotTaken() (bool, error) {
-	e := t.e
+	e, note := t.e, t.mem.Slot
 	if t.ShuttingDown() {
 		return false, GaveUp("the host is shutting down")
 	} else if _, closed := t.windowOpens(); closed && t.Reboot {
@@ -141,6 +145,9 @@ func (t *turn) slotTaken() (bool, error) {
 			return false, result.Err
 		case result.Err != nil:
 			t.waitsFor = result.Err.Error()
+			t.pause(&e.asker, slotRetry)
+		case action.Verb == TakeSlot && note.Server && result.Index == 0:
+			t.waitsFor = "the one slot that all servers share is held by " + result.Holders
 			t.pause(&e.asker, slotRetry)
 		case action.Verb == TakeSlot:
 			t.waitsFor = fmt.Sprintf("the slots of group %s are held by %s", t.mem.Slot.Group, result.Holders)

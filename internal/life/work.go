@@ -30,10 +30,11 @@ const (
 	Inquire        Verb = "inquire"         // Job; Group
 	Replace        Verb = "replace"         // Job, with the ID of its ended allocation, if known
 
-	ReadSlots  Verb = "read-slots"  // Slot; Held
-	TakeSlot   Verb = "take-slot"   // Slot, NodeName, Purpose; Held, or else Holders and Index
-	AwaitSlots Verb = "await-slots" // Slot, Index: returns once the group has changed, or in half the timeout
-	FreeSlot   Verb = "free-slot"   // Slot; Held, if it was
+	ReadSlots   Verb = "read-slots"   // Slot; Held, and the other Holders
+	TakeSlot    Verb = "take-slot"    // Slot, NodeName, Purpose; Held, or else Holders and, if they are of its own group, Index
+	AwaitSlots  Verb = "await-slots"  // Slot, Index: returns once the group has changed, or in half the timeout
+	FreeSlot    Verb = "free-slot"    // Slot; Held, if it was
+	ReadQuorums Verb = "read-quorums" // Quorums
 
 	AskHost   Verb = "ask-host"   // GoingDown
 	FindNomad Verb = "find-nomad" // NomadGone
@@ -67,6 +68,7 @@ type Result struct {
 
 	Node                 drain.Node
 	Group                drain.Group
+	Quorums              []Quorum
 	Held                 bool
 	Holders              string
 	Index                uint64

@@ -21,7 +21,7 @@ import (
 const prefix = "drainhold_"
 
 var outcomes = []drain.Outcome{
-	drain.OutcomeClear, drain.OutcomeTimedOut, drain.OutcomeCancelled,
+	drain.OutcomeClear, drain.OutcomeStayed, drain.OutcomeTimedOut, drain.OutcomeCancelled,
 	drain.OutcomeUnreachable, drain.OutcomeInterrupted, drain.OutcomeRefused,
 }
 

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,6 +22,15 @@ const metaUnsupportedKey journal.Key[string] = "meta_unsupported"
 
 // metaSentKey is the node and the state that were last published.
 const metaSentKey journal.Key[string] = "meta_sent"
+
+// errPutOff is no failure: the write waits until the evaluations that follow it can do no harm.
+var errPutOff = errors.New("put off")
+
+const (
+	putOffFor = 5 * time.Second
+	// withdrawWait is all that a drain's start waits for a write to be taken back.
+	withdrawWait = 2 * time.Second
+)
 
 // stateAfter is the node's published state after an event, or "" if that is unchanged.
 func stateAfter(event drain.Event) string {
@@ -67,7 +77,7 @@ func (b *Outbox) publishMeta(ctx context.Context, event drain.Event) error {
 		values[metaPrefix+"verdict_at"] = event.Time.Format(time.RFC3339)
 		values[metaPrefix+"drain"] = event.Drain
 	}
-	if err = node.SetMeta(ctx, values); err == nil {
+	if err = b.writeMeta(ctx, node, values); err == nil {
 		b.Journal.Write(metaSentKey.Set(sending))
 	}
 	if !errors.Is(err, port.ErrUnsupported) {
@@ -78,4 +88,49 @@ func (b *Outbox) publishMeta(ctx context.Context, event drain.Event) error {
 		b.Say(drain.Event{Kind: drain.KindNotice, Code: "unsupported", Message: "the node's state is not published: " + err.Error()})
 	}
 	return nil
+}
+
+func (b *Outbox) writeMeta(ctx context.Context, node port.Node, values map[string]string) error {
+	risk, systemJobs, err := b.EvaluationRisk(ctx)
+	// An evaluation stops an outdated system allocation on an ineligible node, out of its turn.
+	for _, alloc := range systemJobs {
+		if outdated, err := node.Outdated(ctx, alloc); err != nil {
+			return err
+		} else if outdated {
+			return errPutOff
+		}
+	}
+	b.metaWrites.Lock()
+	defer b.metaWrites.Unlock()
+	if risk == "" && err == nil {
+		// A drain may have begun meanwhile, and would not take this write back.
+		risk, _, err = b.EvaluationRisk(ctx)
+	}
+	if risk != "" || err != nil {
+		return cmp.Or(err, errPutOff)
+	}
+	return node.SetMeta(ctx, values)
+}
+
+// WithdrawMeta takes back a write that Nomad's client has yet to pass on, before a drain
+// makes its evaluations harmful. That drain's own events replace it.
+func (b *Outbox) WithdrawMeta(ctx context.Context, node port.Node) {
+	if b.Settings == nil || !b.Settings().NodeMeta {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, withdrawWait)
+	defer cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		b.metaWrites.Lock()
+		defer b.metaWrites.Unlock()
+		if withdrawn, _ := node.WithdrawMeta(ctx, metaPrefix); withdrawn {
+			b.Journal.Write(metaSentKey.Delete())
+		}
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
 }

@@ -5,6 +5,7 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -49,10 +50,14 @@ type Outbox struct {
 	// Node waits for the local Nomad client.
 	Node func(context.Context) (port.Node, port.Host, error)
 	Say  func(drain.Event)
+	// EvaluationRisk is that of the node's life.
+	EvaluationRisk func(context.Context) (risk string, systemJobs []drain.Ref, err error)
 	// Trouble is told why an outlet fails, or nil.
 	Trouble func(outlet string, err error)
 
 	outlets []*outlet
+	// metaWrites is held from the look at the risk to the end of the write.
+	metaWrites sync.Mutex
 }
 
 type outlet struct {
@@ -93,8 +98,17 @@ func (b *Outbox) deliver(ctx context.Context, o *outlet) {
 	for {
 		wrote, settings := b.Wrote(), b.Settings()
 		more, err := b.deliverPage(ctx, o)
-		if o.failing.Store(err != nil); ctx.Err() != nil {
+		putOff := errors.Is(err, errPutOff)
+		if o.failing.Store(err != nil && !putOff); ctx.Err() != nil {
 			return
+		} else if putOff {
+			b.Trouble(o.name, nil)
+			select {
+			case <-wrote:
+			case <-time.After(putOffFor):
+			case <-ctx.Done():
+			}
+			continue
 		} else if err != nil {
 			b.Trouble(o.name, api.Within("events are waiting to be delivered ("+o.name+")", err))
 			b.backOff(ctx, o, retry.NextBackOff(), settings)

@@ -42,7 +42,7 @@ type Settings struct {
 	Timeout, LongestTimeout                           time.Duration
 	NomadUnit, DockerHost, FleetNamespace, FleetGroup string
 	// TokenInFile is set if no token in the settings overrides TokenFile.
-	NodeMeta, TokenInFile                               bool
+	NodeMeta, TokenInFile, AllowDowntime                bool
 	TokenFile, NomadCert, NomadCA, ConsulCert, ConsulCA string
 }
 

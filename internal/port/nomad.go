@@ -38,6 +38,10 @@ type Node interface {
 	// Follow delivers each change of the node or its allocations until the context ends.
 	Follow(ctx context.Context, now func() drain.Instant, deliver func(drain.View, error))
 	Inquire(context.Context, drain.Alloc) (drain.Group, error)
+	// Foresee is Inquire, with the group's room on other nodes.
+	Foresee(context.Context, drain.Alloc) (drain.Group, error)
+	// Outdated reports whether an allocation runs an older version of its job.
+	Outdated(context.Context, drain.Ref) (bool, error)
 
 	StartDrain(context.Context, drain.Order) error
 	EndDrain(ctx context.Context, eligible bool, meta map[string]string) error
@@ -46,6 +50,8 @@ type Node interface {
 	Stop(context.Context, drain.Alloc) error
 	Evaluate(ctx context.Context, job drain.Ref) error
 	SetMeta(context.Context, map[string]string) error
+	// WithdrawMeta takes back what has yet to reach the servers, and reports whether there was any.
+	WithdrawMeta(ctx context.Context, prefix string) (bool, error)
 }
 
 // Store is a replicated store with check-and-set, as Nomad's Variables are.

@@ -83,3 +83,17 @@ func LocalPort(address string) (ip net.IP, port string) {
 	}
 	return nil, ""
 }
+
+// ListensHere reports whether a process of this host listens at an address. A
+// container that shares another host's network has the address, but not the process.
+func ListensHere(address string) bool {
+	sockets := listeningSockets([]string{address})
+	if len(sockets) == 0 {
+		return false
+	}
+	processes, _ := procfs.AllProcs()
+	return slices.ContainsFunc(processes, func(process procfs.Proc) bool {
+		files, _ := process.FileDescriptorTargets()
+		return slices.ContainsFunc(files, func(file string) bool { return sockets[file] })
+	})
+}

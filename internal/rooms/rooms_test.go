@@ -127,6 +127,7 @@ var packages = map[string]row{
 	"e2e/drains":                        {room: tests},
 	"e2e/faults":                        {room: tests},
 	"e2e/fleets":                        {room: tests},
+	"e2e/stays":                         {room: tests},
 	"e2e/health":                        {room: tests},
 	"e2e/internal/lab":                  {room: tests},
 	"e2e/internal/lab/sandbox":          {room: tests},

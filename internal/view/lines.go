@@ -22,7 +22,12 @@ func EventLines(event drain.Event) []string {
 		lines = append(lines, text.Clean("harm: "+About(&harm.Alloc)+harm.Message))
 	}
 	for _, item := range event.Verdict.Outstanding {
-		lines = append(lines, outstandingLine(item))
+		if item.Alloc == nil || !slices.ContainsFunc(event.Verdict.Staying, func(stay drain.Stay) bool { return stay.Alloc.ID == item.Alloc.ID }) {
+			lines = append(lines, outstandingLine(item))
+		}
+	}
+	for _, stay := range event.Verdict.Staying {
+		lines = append(lines, text.Clean("stays: "+About(&stay.Alloc)+stay.Reason))
 	}
 	return append(lines, text.Clean(event.Message))
 }

@@ -34,6 +34,7 @@ func Preview(preview drain.Preview) string {
 	if len(preview.Stages) == 0 {
 		p.heading("no allocation would have to leave")
 	}
+	p.fates(preview)
 	if len(preview.Ignored) > 0 {
 		p.heading("system jobs that would stay")
 		for _, ref := range preview.Ignored {
@@ -54,4 +55,48 @@ func Preview(preview drain.Preview) string {
 	p.add("worst case: " + spanOr(preview.Worst, "unbounded, since there is no deadline"))
 	p.add("nothing was changed")
 	return p.String()
+}
+
+var fateHeadings = []struct {
+	fate    drain.Fate
+	heading string
+}{
+	{drain.FateNowhere, "has nowhere to go"},
+	{drain.FateUnknown, "cannot be foreseen"},
+	{drain.FateFinishes, "finishes here"},
+	{drain.FateMoves, "moves"},
+	{drain.FateStops, "stops, with no replacement"},
+}
+
+// fates lists the allocations by what becomes of them, worst first, and what that costs.
+func (p *page) fates(preview drain.Preview) {
+	var all []drain.PlannedAlloc
+	for _, stage := range preview.Stages {
+		all = append(all, stage.Allocs...)
+	}
+	section := func(heading string, says func(drain.PlannedAlloc) string) {
+		for _, alloc := range all {
+			if what := says(alloc); what != "" {
+				if heading != "" {
+					p.heading(heading)
+				}
+				heading = ""
+				p.say("  ", About(&alloc.Ref)+what)
+			}
+		}
+	}
+	for _, h := range fateHeadings {
+		section(h.heading, func(alloc drain.PlannedAlloc) string { return map[drain.Fate]string{alloc.Fate: alloc.Why}[h.fate] })
+	}
+	section("downtime", func(alloc drain.PlannedAlloc) string {
+		switch i := slices.IndexFunc(preview.Outages, func(o drain.Outage) bool { return o.Alloc.ID == alloc.ID }); {
+		case i < 0:
+			return ""
+		case preview.Outages[i].Seconds == nil:
+			return "the service is down until the node returns or there is room"
+		default:
+			return "the service is down for about " + span(*preview.Outages[i].Seconds) + ", plus its own start-up"
+		}
+	})
+	section("data that would be lost", func(alloc drain.PlannedAlloc) string { return alloc.Loses })
 }

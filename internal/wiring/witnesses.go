@@ -30,6 +30,8 @@ type Link struct {
 	DockerEndpoint string
 	DockerSocket   bool
 	CheckConsul    func(context.Context) error
+	// Servers lists those of each system of which this host is a server.
+	Servers func(context.Context) ([]port.Servers, error)
 	// Witnesses are all of the node's.
 	Witnesses []witness.Witness
 }
@@ -48,6 +50,7 @@ func (s *Setup) Link(host allocwatch.Host, inUse InUse) Link {
 	main.InUse, main.Elsewhere, main.OtherClusters = inUse.Consul, node.Elsewhere, slices.Sorted(maps.Keys(others))
 	catalog := consul.New(main)
 	l.CheckConsul = catalog.Check
+	l.Servers = serversOf(node, catalog, main, func() bool { return c.Consul.Address != "" || inUse.Consul() })
 	l.Witnesses = append(l.Witnesses, newServed(catalog, processes, main.Address, main.Namespace))
 	for _, name := range main.OtherClusters {
 		other := Consul(c, allocwatch.Host{})

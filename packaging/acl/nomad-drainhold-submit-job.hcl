@@ -1,6 +1,7 @@
 # Optional, on top of nomad-drainhold.hcl. It lets drainhold evaluate a job whose
 # migration is stuck, and delete stale service registrations. Without it drainhold
-# stops the stuck allocation instead, and only reports the registrations.
+# stops the stuck allocation instead, and only reports the registrations. It includes
+# what nomad-drainhold-plan-job.hcl allows, on every version of Nomad.
 #
 # submit-job also lets whoever holds the token run any job in the cluster.
 #

@@ -88,6 +88,10 @@ shutdown {
 
   ## Have batch work that the shutdown cuts short run again.
   #rerun_batch = true
+
+  ## Leave work that has nowhere to go in place, to start again after boot.
+  ## Turn it off on a host that never comes back.
+  #keep_unmovable = true
 }
 
 ## The node's return to service.
@@ -119,6 +123,9 @@ fleet {
 
   ## How long to wait for a slot.
   #slot_wait = "24h"
+
+  ## Reboot although work has nowhere to go, or this host is the only server.
+  #allow_downtime = false
 
   ## Example: when a reboot may start. Without days, it is every day.
   #window {

@@ -164,7 +164,9 @@ type DrainRequest struct {
 	// If set, nothing is started: the caller lost its connection to this drain.
 	Rejoin string `protobuf:"bytes,3,opt,name=rejoin,proto3" json:"rejoin,omitempty"`
 	// The call returns only once Nomad has accepted the drain.
-	Detach        bool `protobuf:"varint,4,opt,name=detach,proto3" json:"detach,omitempty"`
+	Detach bool `protobuf:"varint,4,opt,name=detach,proto3" json:"detach,omitempty"`
+	// Refuse, with no change, if any work has nowhere to go.
+	RequireRoom   bool `protobuf:"varint,5,opt,name=require_room,json=requireRoom,proto3" json:"require_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -223,6 +225,13 @@ func (x *DrainRequest) GetRejoin() string {
 func (x *DrainRequest) GetDetach() bool {
 	if x != nil {
 		return x.Detach
+	}
+	return false
+}
+
+func (x *DrainRequest) GetRequireRoom() bool {
+	if x != nil {
+		return x.RequireRoom
 	}
 	return false
 }
@@ -991,12 +1000,13 @@ const file_drainhold_agent_v1_agent_proto_rawDesc = "" +
 	"\bshutdown\x18\v \x01(\bR\bshutdown\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x01\n" +
 	"\fDrainRequest\x124\n" +
 	"\x05terms\x18\x01 \x01(\v2\x1e.drainhold.agent.v1.DrainTermsR\x05terms\x12#\n" +
 	"\rnomad_address\x18\x02 \x01(\tR\fnomadAddress\x12\x16\n" +
 	"\x06rejoin\x18\x03 \x01(\tR\x06rejoin\x12\x16\n" +
-	"\x06detach\x18\x04 \x01(\bR\x06detach\"@\n" +
+	"\x06detach\x18\x04 \x01(\bR\x06detach\x12!\n" +
+	"\frequire_room\x18\x05 \x01(\bR\vrequireRoom\"@\n" +
 	"\rDrainResponse\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\"%\n" +

@@ -29,7 +29,9 @@ type TakeTurnRequest struct {
 	// How long to wait for a slot. Zero means the agent's setting.
 	SlotWait *durationpb.Duration `protobuf:"bytes,3,opt,name=slot_wait,json=slotWait,proto3" json:"slot_wait,omitempty"`
 	// Wait for the maintenance window, instead of giving up outside it.
-	WaitWindow    bool `protobuf:"varint,4,opt,name=wait_window,json=waitWindow,proto3" json:"wait_window,omitempty"`
+	WaitWindow bool `protobuf:"varint,4,opt,name=wait_window,json=waitWindow,proto3" json:"wait_window,omitempty"`
+	// Reboot although work has nowhere to go, or the host is a lone server.
+	AllowDowntime bool `protobuf:"varint,5,opt,name=allow_downtime,json=allowDowntime,proto3" json:"allow_downtime,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -88,6 +90,13 @@ func (x *TakeTurnRequest) GetSlotWait() *durationpb.Duration {
 func (x *TakeTurnRequest) GetWaitWindow() bool {
 	if x != nil {
 		return x.WaitWindow
+	}
+	return false
+}
+
+func (x *TakeTurnRequest) GetAllowDowntime() bool {
+	if x != nil {
+		return x.AllowDowntime
 	}
 	return false
 }
@@ -381,13 +390,14 @@ var File_drainhold_agent_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_drainhold_agent_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x1edrainhold/agent/v1/fleet.proto\x12\x12drainhold.agent.v1\x1a\x1edrainhold/agent/v1/agent.proto\x1a\x1egoogle/protobuf/duration.proto\"\xba\x01\n" +
+	"\x1edrainhold/agent/v1/fleet.proto\x12\x12drainhold.agent.v1\x1a\x1edrainhold/agent/v1/agent.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
 	"\x0fTakeTurnRequest\x126\n" +
 	"\x05drain\x18\x01 \x01(\v2 .drainhold.agent.v1.DrainRequestR\x05drain\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\bR\x06reboot\x126\n" +
 	"\tslot_wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bslotWait\x12\x1f\n" +
 	"\vwait_window\x18\x04 \x01(\bR\n" +
-	"waitWindow\"\x8f\x01\n" +
+	"waitWindow\x12%\n" +
+	"\x0eallow_downtime\x18\x05 \x01(\bR\rallowDowntime\"\x8f\x01\n" +
 	"\x10TakeTurnResponse\x12\x1f\n" +
 	"\n" +
 	"event_json\x18\x01 \x01(\fH\x00R\teventJson\x127\n" +

@@ -1,0 +1,130 @@
+package allocwatch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/drainhold/drainhold/drain"
+)
+
+// Foresee is Inquire, with whether the group's allocations on this node would fit on others.
+// It asks Nomad's scheduler, which changes nothing. If it may not, it goes by the node list.
+func (n *Node) Foresee(ctx context.Context, alloc drain.Alloc) (drain.Group, error) {
+	group, members, err := n.inquire(ctx, alloc)
+	if err != nil || group.Stopped {
+		return group, err
+	}
+	// The whole job holds secrets. It goes back to Nomad, and nowhere else.
+	job, err := getJob[json.RawMessage](ctx, n.client, alloc.Namespace, alloc.Job)
+	if misrouted(err) {
+		group.Room.Partial = "this version of Nomad cannot take the ID of job " + alloc.Job + " in a path"
+		return group, nil
+	} else if err != nil {
+		return drain.Group{}, err
+	}
+	wants, err := newWants(job, alloc.Group, members, n.host.NodeID)
+	if err != nil || len(wants.here) == 0 {
+		return group, err
+	}
+
+	// The node list is left half of the time.
+	planCtx := ctx
+	if end, bounded := ctx.Deadline(); bounded {
+		var cancel context.CancelFunc
+		planCtx, cancel = context.WithTimeout(ctx, time.Until(end)/2)
+		defer cancel()
+	}
+	room, planErr := n.plan(planCtx, alloc, job, len(wants.here))
+	if planErr != nil || room.Lack != "" {
+		listed, err := n.roomByNodeList(ctx, wants)
+		if planErr != nil && err != nil {
+			return drain.Group{}, err
+		}
+		if room.MayCome = listed.MayCome; planErr != nil {
+			room, room.Partial = listed, whyUnplanned(planErr, alloc)
+		}
+	}
+	if wants.distinct() {
+		// Nothing says which of them would fit.
+		room.Places = 0
+	}
+	group.Room = room
+	return group, nil
+}
+
+// whyUnplanned does not quote Nomad, whose answer may quote the job.
+func whyUnplanned(err error, alloc drain.Alloc) string {
+	switch status := statusOf(err); {
+	case errors.Is(err, drain.ErrRefused):
+		return "the token may not plan jobs; add the policy nomad-drainhold-plan-job.hcl, or before Nomad 1.11.2 nomad-drainhold-submit-job.hcl"
+	case status != 0:
+		return fmt.Sprintf("Nomad answered %d when asked to plan job %s; see `nomad job plan`", status, alloc.Job)
+	}
+	return "Nomad's scheduler did not answer in time"
+}
+
+// plan has the scheduler try the job as it is, but with this node ruled out.
+func (n *Node) plan(ctx context.Context, alloc drain.Alloc, job json.RawMessage, here int) (drain.Room, error) {
+	elsewhere := wireConstraint{LTarget: "${node.unique.id}", Operand: "!=", RTarget: n.host.NodeID}
+	changed, err := constrained(job, elsewhere)
+	if err != nil {
+		return drain.Room{}, err
+	}
+	var reply struct {
+		JobModifyIndex uint64
+		FailedTGAllocs map[string]wireFailure
+		Annotations    struct {
+			DesiredTGUpdates map[string]struct{ Place int }
+		}
+	}
+	err = n.client.do(ctx, needIn(alloc.Namespace, "plan a job", "plan-job"), func(client *api.Client, token string) error {
+		options := &api.WriteOptions{AuthToken: token, Namespace: alloc.Namespace}
+		_, err := client.Raw().Write(jobPath(alloc.Job, "/plan"), struct{ Job object }{changed}, &reply, options.WithContext(ctx))
+		return err
+	})
+	failure, failed := reply.FailedTGAllocs[alloc.Group]
+	// New allocations, such as reruns of finished batch work, are tried after those that must move.
+	short := min(here, failure.CoalescedFailures+1-reply.Annotations.DesiredTGUpdates[alloc.Group].Place)
+	switch {
+	case err == nil && reply.JobModifyIndex == 0:
+		return drain.Room{}, errNoAnswer
+	case err != nil || !failed || short <= 0:
+		return drain.Room{}, err
+	}
+	delete(failure.ConstraintFiltered, elsewhere.String())
+	return drain.Room{Lack: failure.String(), Places: here - short}, nil
+}
+
+// object passes on the fields that it does not change as they are, whatever Nomad's version.
+type object = map[string]json.RawMessage
+
+// constrained adds a constraint to a job, and has all its allocations updated at once.
+func constrained(job json.RawMessage, constraint wireConstraint) (object, error) {
+	var whole object
+	var parts struct {
+		Type        drain.JobType
+		Constraints []wireConstraint
+		TaskGroups  []object
+	}
+	if err := errors.Join(json.Unmarshal(job, &whole), json.Unmarshal(job, &parts)); err != nil || len(parts.TaskGroups) == 0 {
+		return nil, errNoAnswer
+	}
+	// Nomad takes a payload only with a dispatch.
+	delete(whole, "Payload")
+	delete(whole, "Update")
+	for _, group := range parts.TaskGroups {
+		if parts.Type == drain.Service {
+			group["Update"] = json.RawMessage(`{"MaxParallel":0,"Canary":0}`)
+		}
+	}
+	var constraintsErr, groupsErr error
+	whole["Constraints"], constraintsErr = json.Marshal(slices.Concat(parts.Constraints, []wireConstraint{constraint}))
+	whole["TaskGroups"], groupsErr = json.Marshal(parts.TaskGroups)
+	return whole, errors.Join(constraintsErr, groupsErr)
+}
