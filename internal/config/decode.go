@@ -83,6 +83,9 @@ func (s section) homes(path string, into map[string][]string) map[string][]strin
 	return into
 }
 
+// mostMistakes are shown of one file.
+const mostMistakes = 20
+
 var quotedKey = regexp.MustCompile(`named "([^"]+)"`)
 
 // describe gives each problem as "file:line: text". HCL itself suggests a key
@@ -96,7 +99,11 @@ func describe(path string, problems hcl.Diagnostics) error {
 	}
 	slices.SortStableFunc(problems, func(a, b *hcl.Diagnostic) int { return cmp.Compare(line(a), line(b)) })
 	var errs []error
-	for _, problem := range problems {
+	for i, problem := range problems {
+		if i == mostMistakes {
+			errs = append(errs, fmt.Errorf("%s: and %d more mistakes", path, len(problems)-i))
+			break
+		}
 		text := cmp.Or(problem.Detail, problem.Summary)
 		if key := quotedKey.FindStringSubmatch(text); key != nil && !strings.Contains(text, "Did you mean") {
 			homes := rootSection(&Config{}).homes("at the top level", map[string][]string{})[strings.ReplaceAll(strings.ToLower(key[1]), "-", "_")]

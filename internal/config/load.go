@@ -11,10 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-	hcljson "github.com/hashicorp/hcl/v2/json"
-
 	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/internal/textfile"
 )
@@ -56,22 +52,12 @@ func readFile(c *Config, path string) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the configuration: %w", err)
 	}
-	trimmed := bytes.TrimSpace(data)
-	if len(trimmed) == 0 {
+	if len(bytes.TrimSpace(data)) == 0 {
 		return nil
 	}
-	var file *hcl.File
-	var problems hcl.Diagnostics
-	if trimmed[0] == '{' || strings.EqualFold(filepath.Ext(path), ".json") {
-		file, problems = hcljson.Parse(data, path)
-	} else {
-		file, problems = hclsyntax.ParseConfig(data, path, hcl.InitialPos)
-	}
-	if problems.HasErrors() {
-		// Whatever follows a syntax error is mostly its echo.
-		problems = problems[:1]
-	} else {
-		problems = rootSection(c).decode(file.Body)
+	body, problems := parse(path, data)
+	if !problems.HasErrors() {
+		problems = rootSection(c).decode(body)
 	}
 	return describe(path, problems)
 }
