@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/capped"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/doctor"
@@ -71,6 +72,8 @@ type world struct {
 type adapters interface {
 	doctor.Setup
 	Identify(context.Context) (port.Host, error)
+	NomadAddress() string
+	OrderAroundNomad(ctx context.Context, stopFirst, stopLater []string) (added string, _ error)
 	Link(port.Host, wiring.InUse) wiring.Link
 	Close()
 }
@@ -281,7 +284,7 @@ func (a *Agent) settings(host port.Host) life.Settings {
 
 // checkAddress refuses a command that means another Nomad than the agent's.
 func (a *Agent) checkAddress(address string) error {
-	if own := a.config().Nomad.Address; address != "" && !config.SameNomad(address, own) {
+	if own := a.setup.Load().NomadAddress(); address != "" && !config.SameNomad(address, own) {
 		return fmt.Errorf("the running drainhold agent uses Nomad at %s, not %s; unset NOMAD_ADDR and -address, or change the agent's configuration", own, address)
 	}
 	return nil
@@ -290,7 +293,7 @@ func (a *Agent) checkAddress(address string) error {
 // final reports whether asking Nomad again in a moment would give the same error.
 func final(err error) bool {
 	return errors.Is(err, drain.ErrRefused) || errors.Is(err, port.ErrNoAgent) || errors.Is(err, port.ErrWrongAgent) ||
-		errors.Is(err, port.ErrSetup)
+		errors.Is(err, port.ErrSetup) || errors.Is(err, capped.ErrTooLarge)
 }
 
 func notice(code, message string) drain.Event {

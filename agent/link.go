@@ -53,6 +53,7 @@ func (a *Agent) connect(ctx context.Context) (*link, error) {
 	identifyCtx, cancel := context.WithTimeout(ctx, identifyTimeout)
 	defer cancel()
 	host, err := s.Identify(identifyCtx)
+	a.orderUnits(s)
 	if err != nil {
 		a.complain(nomadProblem, err)
 		if errors.Is(err, port.ErrWrongAgent) {
@@ -211,6 +212,6 @@ func (a *Agent) nomadIsGone(ctx context.Context, err error) bool {
 	if !errors.Is(err, port.ErrNoAgent) {
 		return false
 	}
-	unit, err := a.systemd.Inspect(ctx, a.config().Nomad.Unit)
+	unit, err := a.systemd.Inspect(ctx, a.setup.Load().Settings().NomadUnit)
 	return err != nil || unit.Gone()
 }

@@ -16,6 +16,7 @@ func Sweep(ctx context.Context, options Options) error {
 	hook, nomad := sweepHook(options), wiring.Nomad(options.Config)
 	defer nomad.Close()
 	hook.Nomad = nomad
+	hook.NomadUnit, hook.NomadAddress = wiring.RunningNomad(ctx, options.Config)
 	return hook.Run(ctx)
 }
 

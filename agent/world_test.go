@@ -102,6 +102,10 @@ func (f *fake) Link(port.Host, wiring.InUse) wiring.Link {
 	return wiring.Link{Node: f, Witnesses: []witness.Witness{f}}
 }
 
+func (*fake) NomadAddress() string { return "" }
+
+func (*fake) OrderAroundNomad(context.Context, []string, []string) (string, error) { return "", nil }
+
 // Source's Covers runs inside the rules.
 func (f *fake) Source() drain.Source {
 	return drain.Source{Name: "fake", Confirms: []drain.Confirmation{drain.Removed}, Covers: func(drain.Alloc) bool {

@@ -110,7 +110,7 @@ func (c *Client) Access(ctx context.Context) (Access, error) {
 }
 
 func (c *Client) anonymous() bool {
-	token, err := c.token()
+	token, err := c.token(c.where())
 	return err == nil && token == ""
 }
 

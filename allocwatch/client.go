@@ -18,6 +18,9 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/drainhold/drainhold/drain"
+	documents "github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/textfile"
 )
 
@@ -40,6 +43,8 @@ type Config struct {
 	// DataDir is where this process sees the client's data_dir, if Nomad sees
 	// it elsewhere.
 	DataDir string
+	// Finder, if set, is asked when no client of this host answers at Address.
+	Finder port.Finder
 }
 
 // Client talks to one Nomad agent.
@@ -49,15 +54,20 @@ type Client struct {
 	// limitedAt is when Nomad last said that it has too many connections.
 	limitedAt atomic.Pointer[time.Time]
 	collected *collected
+	// place is nil until Identify has chosen one.
+	place atomic.Pointer[place]
+	// templates has the last result of each address template.
+	templates *sync.Map
 
 	mu        sync.Mutex
 	api       *api.Client
+	apiPlace  place
 	certStamp string
 }
 
 // New returns a client. It does no I/O.
 func New(config Config) *Client {
-	return &Client{config: config, slots: make(chan struct{}, maxRequests), collected: new(collected)}
+	return &Client{config: config, slots: make(chan struct{}, maxRequests), collected: new(collected), templates: new(sync.Map)}
 }
 
 // Close drops idle connections.
@@ -69,20 +79,24 @@ func (c *Client) Close() {
 	}
 }
 
-// connect returns the API client, built anew if a certificate file has changed.
-func (c *Client) connect() (*api.Client, error) {
+// connect returns the API client, built anew if the place or a certificate file has changed.
+func (c *Client) connect(p place) (*api.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	stamp := textfile.Stamp(c.config.CAFile, c.config.CAPath, c.config.CertFile, c.config.KeyFile)
+	if c.api != nil && c.apiPlace != p {
+		c.api.Close()
+		c.api = nil
+	}
 	if c.api != nil && stamp == c.certStamp {
 		return c.api, nil
 	}
-	httpClient, err := newHTTPClient(c.config.Address, &api.TLSConfig{
+	httpClient, err := c.newHTTPClient(p, &api.TLSConfig{
 		CACert: c.config.CAFile, CAPath: c.config.CAPath, ClientCert: c.config.CertFile, ClientKey: c.config.KeyFile,
 		TLSServerName: c.config.TLSServerName, Insecure: c.config.Insecure,
 	})
-	config := &api.Config{Address: c.config.Address, Region: c.config.Region, HttpClient: httpClient}
-	if c.config.HTTPAuth != "" {
+	config := &api.Config{Address: p.address, Region: c.config.Region, HttpClient: httpClient}
+	if c.config.HTTPAuth != "" && !p.stranger() {
 		user, password, _ := strings.Cut(c.config.HTTPAuth, ":")
 		config.HttpAuth = &api.HttpBasicAuth{Username: user, Password: password}
 	}
@@ -99,11 +113,14 @@ func (c *Client) connect() (*api.Client, error) {
 	case c.api != nil:
 		c.api.Close()
 	}
-	c.api, c.certStamp = client, stamp
+	c.api, c.apiPlace, c.certStamp = client, p, stamp
 	return client, nil
 }
 
-func (c *Client) token() (string, error) {
+func (c *Client) token(p place) (string, error) {
+	if p.stranger() {
+		return "", nil
+	}
 	if c.config.Token != "" || c.config.TokenFile == "" {
 		return c.config.Token, nil
 	}
@@ -123,25 +140,39 @@ func needIn(namespace, what, capability string) need {
 
 // do runs one request within the limit on concurrent ones, and explains its error.
 func (c *Client) do(ctx context.Context, n need, request func(client *api.Client, token string) error) error {
+	if c.config.Finder != nil && c.place.Load() == nil {
+		if _, err := c.Identify(ctx); c.place.Load() == nil {
+			return err
+		}
+	}
 	select {
 	case c.slots <- struct{}{}:
 		defer func() { <-c.slots }()
 	case <-ctx.Done():
 		return c.explain(ctx.Err(), n, "")
 	}
-	client, err := c.connect()
+	p := c.where()
+	client, err := c.connect(p)
 	if err != nil {
 		return err
 	}
-	token, err := c.token()
+	token, err := c.token(p)
 	if err != nil {
 		return explainf(ErrSetup, "%v", err).WithCure("check nomad.token_file")
+	}
+	if odd := documents.FirstOdd(token); odd != "" {
+		return explainf(ErrSetup, "the Nomad token has %s", odd).WithCure("set NOMAD_TOKEN to the secret ID alone")
 	}
 	limited, err := c.pastLimit(ctx, func() error { return request(client, token) })
 	if limited {
 		return explainf(ctx.Err(), "Nomad has too many connections from this host to take another; close some, or raise its limits.http_max_conns_per_client")
 	}
-	return c.explain(err, n, token)
+	err = c.explain(err, n, token)
+	if p.stranger() && errors.Is(err, drain.ErrRefused) {
+		return explainf(err, "the Nomad client at %s gets no token, since it is not the process of Nomad's systemd unit", p.address).
+			WithCure("if it is this host's client, set NOMAD_ADDR or nomad.address to that address")
+	}
+	return err
 }
 
 // get reads one endpoint, consistently. A reply that Nomad's own exit cut short

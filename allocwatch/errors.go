@@ -15,6 +15,7 @@ import (
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/capped"
 	"github.com/drainhold/drainhold/internal/port"
 )
 
@@ -38,6 +39,10 @@ func explainf(err error, format string, args ...any) api.Problem {
 	return api.Problem{Cause: fmt.Sprintf(format, args...), Err: err}
 }
 
+func nothingListens(address string) error {
+	return explainf(ErrNoAgent, "nothing is listening at %s", address).WithCure("start Nomad, or point NOMAD_ADDR at this host's client")
+}
+
 // longestBody bounds what is quoted of a reply, which may be a whole web page.
 const longestBody = 200
 
@@ -45,12 +50,15 @@ func (c *Client) explain(err error, n need, token string) error {
 	if err == nil || errors.Is(err, errNoAnswer) {
 		return err
 	}
-	address := c.config.Address
+	address := c.Address()
 	if parsed, parseErr := url.Parse(address); parseErr == nil {
 		address = parsed.Redacted()
 	}
 	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
 		return explainResponse(response, address, n, token)
+	}
+	if errors.Is(err, capped.ErrTooLarge) {
+		return explainf(err, "Nomad at %s was asked to %s, and %v", address, n.what, err).WithCure("check that it is Nomad that answers there")
 	}
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
@@ -60,7 +68,7 @@ func (c *Client) explain(err error, n need, token string) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
-		return explainf(ErrNoAgent, "nothing is listening at %s", address).WithCure("start Nomad, or point NOMAD_ADDR at this host's client")
+		return nothingListens(address)
 	case errors.Is(err, context.DeadlineExceeded):
 		return explainf(err, "Nomad at %s did not answer in time", address).WithCure("check that its agent runs and can reach the servers")
 	case errors.Is(err, http.ErrSchemeMismatch):

@@ -68,10 +68,10 @@ func (n *Node) drainingNodes(ctx context.Context, members []wireAlloc) (map[stri
 	// A draining node is ineligible. This filter, unlike
 	// one on the drain itself, means the same to every version.
 	options := api.QueryOptions{Filter: `SchedulingEligibility == "ineligible"`}
-	nodes, _, err := get[[]stub](ctx, n.client, need{"list nodes", "node:read"}, "/v1/nodes", options)
-	for _, node := range nodes {
+	_, err := getEach(ctx, n.client, need{"list nodes", "node:read"}, "/v1/nodes", options, func(node *stub) error {
 		draining[node.ID] = draining[node.ID] || node.Drain
-	}
+		return nil
+	})
 	return draining, err
 }
 

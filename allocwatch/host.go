@@ -21,6 +21,7 @@ import (
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/internal/port"
+	"github.com/drainhold/drainhold/internal/textfile"
 )
 
 // Nomad's defaults.
@@ -44,8 +45,8 @@ func readConsuls(h *Host, consuls []wireConsul) {
 			h.ConsulAddress, h.ConsulTLS, h.ConsulNamespace = c.Addr, c.EnableSSL, c.Namespace
 			continue
 		}
-		if c.EnableSSL && !strings.Contains(c.Addr, "://") {
-			c.Addr = "https://" + c.Addr
+		if plain := strings.TrimPrefix(c.Addr, "http://"); c.EnableSSL && !strings.Contains(plain, "://") {
+			c.Addr = "https://" + plain
 		}
 		others[c.Name] = []string{c.Addr, c.Namespace}
 	}
@@ -74,18 +75,16 @@ type wireSelf struct {
 	Stats map[string]map[string]string
 }
 
-// Identify finds the local node, and makes sure that the agent is a client on
-// this very host. It needs no server unless the client's files are unreadable.
-func (c *Client) Identify(ctx context.Context) (Host, error) {
+func (c *Client) identify(ctx context.Context) (Host, error) {
 	if err := c.checkAddressIsLocal(ctx); err != nil {
 		return Host{}, err
 	}
 	self, _, err := getLocal[wireSelf](ctx, c, need{"read the agent's settings", "agent:read"}, "/v1/agent/self", api.QueryOptions{})
 	switch {
 	case errors.Is(err, drain.ErrRefused) && c.onlyServer(ctx), err == nil && self.Stats["client"] == nil && self.Stats["nomad"] != nil:
-		return Host{}, explainf(ErrWrongAgent, "the Nomad agent at %s is only a server and has no node to drain", c.config.Address).WithCure("point NOMAD_ADDR at this host's client")
+		return Host{}, explainf(ErrWrongAgent, "the Nomad agent at %s is only a server and has no node to drain", c.Address()).WithCure("point NOMAD_ADDR at this host's client")
 	case notFound(err), err == nil && self.Stats["client"]["node_id"] == "":
-		return Host{}, explainf(ErrSetup, "what answers at %s is not a Nomad client", c.config.Address).WithCure("point NOMAD_ADDR at this host's client")
+		return Host{}, explainf(ErrSetup, "what answers at %s is not a Nomad client", c.Address()).WithCure("point NOMAD_ADDR at this host's client")
 	case err != nil:
 		return Host{}, err
 	}
@@ -96,7 +95,7 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 		CgroupParent: config.Client.CgroupParent, MaxKillTimeout: defaultMaxKillTimeout,
 		DrainOnShutdown: config.Client.Drain != nil,
 		DockerEndpoint:  config.Client.Options["docker.endpoint"],
-		KeepsContainers: config.Client.Options["docker.cleanup.container"] == "false",
+		KeepsContainers: isOff(config.Client.Options["docker.cleanup.container"]),
 		GCDiskPercent:   config.Client.GCDiskUsageThreshold, GCInodePercent: config.Client.GCInodeUsageThreshold,
 		GCMaxAllocs: config.Client.GCMaxAllocs,
 	}
@@ -105,6 +104,9 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 	}
 	if config.Consul != nil {
 		config.Consuls = append(config.Consuls, *config.Consul)
+	}
+	for i, consul := range config.Consuls {
+		config.Consuls[i].Addr = c.resolve(consul.Addr)
 	}
 	readConsuls(&host, config.Consuls)
 	for _, plugin := range config.Plugins {
@@ -121,21 +123,23 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 	if config.DevMode {
 		host.StateDir = ""
 	}
+	host.Unverified = c.where().stranger()
 	return host, c.checkSameHost(ctx, host)
 }
 
 // readDockerConfig takes the driver's settings. HCL gives a block as a list,
 // and JSON may give it as an object.
 func readDockerConfig(h *Host, raw json.RawMessage) {
-	type gc struct{ Container *bool }
+	type gc struct{ Container *truth }
 	var config struct {
 		Endpoint string
 		GC       json.RawMessage
 	}
-	if json.Unmarshal(raw, &config) != nil {
+	if string(raw) == "null" || json.Unmarshal(raw, &config) != nil {
 		return
 	}
-	h.DockerEndpoint = cmp.Or(config.Endpoint, h.DockerEndpoint)
+	// The block replaces all of the client's docker.* options.
+	h.DockerEndpoint, h.KeepsContainers = config.Endpoint, false
 	var blocks []gc
 	if json.Unmarshal(config.GC, &blocks) != nil {
 		blocks = make([]gc, 1)
@@ -143,7 +147,7 @@ func readDockerConfig(h *Host, raw json.RawMessage) {
 	}
 	for _, block := range blocks {
 		if block.Container != nil {
-			h.KeepsContainers = !*block.Container
+			h.KeepsContainers = !bool(*block.Container)
 		}
 	}
 }
@@ -154,13 +158,11 @@ func (c *Client) onlyServer(ctx context.Context) bool {
 	return err == nil && health.Client == nil && health.Server != nil
 }
 
-// Listening reports whether anything on this host accepts connections at the
-// agent's address. It needs neither a token nor a certificate.
-func (c *Client) Listening(ctx context.Context) (bool, error) {
+func (c *Client) accepts(ctx context.Context) (bool, error) {
 	if err := c.checkAddressIsLocal(ctx); err != nil {
 		return false, err
 	}
-	address, _ := url.Parse(c.config.Address)
+	address, _ := url.Parse(c.Address())
 	network, target := "tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), address.Scheme))
 	if address.Scheme == "unix" {
 		network, target = "unix", address.Path
@@ -175,13 +177,13 @@ func (c *Client) Listening(ctx context.Context) (bool, error) {
 }
 
 func (c *Client) elsewhere(why string) error {
-	return explainf(ErrWrongAgent, "the Nomad agent at %s is on another host (%s), and drainhold can confirm only this one", c.config.Address, why).
+	return explainf(ErrWrongAgent, "the Nomad agent at %s is on another host (%s), and drainhold can confirm only this one", c.Address(), why).
 		WithCure("run it there, or point NOMAD_ADDR at this host's client")
 }
 
 // checkAddressIsLocal keeps the token from being sent to another host at all.
 func (c *Client) checkAddressIsLocal(ctx context.Context) error {
-	address, err := url.Parse(c.config.Address)
+	address, err := url.Parse(c.Address())
 	if err != nil {
 		return explainf(ErrWrongAgent, "the Nomad address is not a URL").WithCure("set NOMAD_ADDR like http://127.0.0.1:4646")
 	}
@@ -212,7 +214,7 @@ func (c *Client) checkAddressIsLocal(ctx context.Context) error {
 func (c *Client) checkSameHost(ctx context.Context, host Host) error {
 	if host.StateDir != "" {
 		path := filepath.Join(host.StateDir, "client-id")
-		id, err := bounded.Get(path, diskWait, func() ([]byte, error) { return os.ReadFile(path) })
+		id, err := bounded.Get(path, diskWait, func() ([]byte, error) { return textfile.Read(path) })
 		switch {
 		case err == nil && strings.EqualFold(strings.TrimSpace(string(id)), host.NodeID):
 			return nil

@@ -18,12 +18,18 @@ func needJob(namespace string) need { return needIn(namespace, "read a job", "re
 // name the job, it filters those of the whole namespace.
 func listOfJob[T any](ctx context.Context, c *Client, namespace, id, kind string) ([]T, error) {
 	options := api.QueryOptions{Namespace: namespace}
-	list, _, err := get[[]T](ctx, c, needJob(namespace), jobPath(id, kind), options)
+	var list []T
+	// A system job has an allocation on every node of the cluster.
+	take := func(entry *T) error { list = append(list, *entry); return nil }
+	_, err := getEach(ctx, c, needJob(namespace), jobPath(id, kind), options, take)
 	if misrouted(err) {
 		options.Filter = "JobID == " + literal(id)
-		list, _, err = get[[]T](ctx, c, needJob(namespace), "/v1"+kind, options)
+		_, err = getEach(ctx, c, needJob(namespace), "/v1"+kind, options, take)
 	}
-	return list, err
+	if err != nil {
+		return nil, err
+	}
+	return list, nil
 }
 
 // readJob gives a purged job as a stopped one.

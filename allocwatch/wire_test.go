@@ -85,10 +85,11 @@ func TestAReplacementThatFailedIsUnhealthyWithOrWithoutAVerdict(t *testing.T) {
 
 func TestDockersSettingsAreReadFromHCLAndJSON(t *testing.T) {
 	for raw, keeps := range map[string]bool{
-		`{"endpoint": "unix:///d", "gc": [{"container": false}]}`: true,
-		`{"endpoint": "unix:///d", "gc": {"container": false}}`:   true,
-		`{"endpoint": "unix:///d", "gc": [{"image": false}]}`:     false,
-		`{"endpoint": "unix:///d"}`:                               false,
+		`{"endpoint": "unix:///d", "gc": [{"container": false}]}`:   true,
+		`{"endpoint": "unix:///d", "gc": {"container": false}}`:     true,
+		`{"endpoint": "unix:///d", "gc": [{"image": false}]}`:       false,
+		`{"endpoint": "unix:///d", "gc": [{"container": "false"}]}`: true,
+		`{"endpoint": "unix:///d"}`:                                 false,
 	} {
 		var host Host
 		if readDockerConfig(&host, json.RawMessage(raw)); host.KeepsContainers != keeps || host.DockerEndpoint != "unix:///d" {

@@ -60,6 +60,7 @@ type Docker struct {
 func New(config Config) *Docker {
 	config.Endpoint = cmp.Or(config.Endpoint, DefaultEndpoint)
 	d := &Docker{config: config}
+	defer d.limitReplies()
 	if config.CertDir == "" {
 		d.client, d.broken = docker.NewClient(config.Endpoint)
 		return d

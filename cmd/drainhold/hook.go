@@ -83,7 +83,8 @@ func holdShutdown(ctx context.Context, options agent.Options) error {
 	// The events are logged by the agent that writes them.
 	a := &heldAgent{follower{show: func(drain.Event) {}}, options}
 	defer a.close()
-	verdict, err := hookOf(options).Hold(ctx, a, options.Config.Nomad.Unit)
+	unit, _ := wiring.RunningNomad(ctx, options.Config)
+	verdict, err := hookOf(options).Hold(ctx, a, unit)
 	if verdict != nil && !verdict.Clear {
 		return exitError{code: exitNotClear}
 	}

@@ -7,6 +7,9 @@ import "time"
 // MaxShutdownTimeout stays under the 30 minutes after which systemd forces a poweroff.
 const MaxShutdownTimeout = 25 * time.Minute
 
+// UsualUnit is the unit of Nomad's own packages. Where the settings name no other, Nomad's is looked for.
+const UsualUnit = "nomad.service"
+
 // Config holds every setting. Tokens come only from the environment, a flag or a
 // file of their own, and are left out when settings are saved.
 type Config struct {
@@ -48,6 +51,8 @@ type Nomad struct {
 	DataDir  string `json:"data_dir"`
 	// Unit is its systemd unit.
 	Unit string `json:"unit"`
+	// AddressUnset says that Address is only the default, so that the client may be elsewhere.
+	AddressUnset bool `json:"-"`
 }
 
 // Consul is the local Consul agent.
@@ -110,7 +115,7 @@ func Default() Config {
 		LogLevel: "info",
 		HTTPAddr: "127.0.0.1:4656",
 		NodeMeta: true,
-		Nomad:    Nomad{Unit: "nomad.service"},
+		Nomad:    Nomad{Unit: UsualUnit},
 		Shutdown: Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true},
 		Boot:     Boot{Resume: true},
 		Fleet:    Fleet{MaxConcurrent: 1, Namespace: "default", SlotWait: day},

@@ -70,6 +70,7 @@ func (o Overrides) Apply(c Config) (Config, error) {
 	}
 	secure := c.Nomad.CAFile != "" || c.Nomad.CAPath != "" || c.Nomad.CertFile != ""
 	address, err := NomadAddress(c.Nomad.Address, secure)
+	c.Nomad.AddressUnset = c.Nomad.Address == "" || err != nil
 	if err != nil {
 		errs = append(errs, fmt.Errorf("the Nomad address %w", err))
 		address, _ = NomadAddress("", secure)

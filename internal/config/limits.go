@@ -145,7 +145,7 @@ func checkCosts(body *hclsyntax.Body) hcl.Diagnostics {
 func (*costs) Enter(hclsyntax.Node) hcl.Diagnostics { return nil }
 
 func (c *costs) Exit(node hclsyntax.Node) hcl.Diagnostics {
-	if c.found != nil {
+	if c.found.HasErrors() {
 		return nil
 	}
 	var operands []hclsyntax.Expression

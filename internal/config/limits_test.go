@@ -74,6 +74,7 @@ func TestACharacterThatCannotBeSeenIsNamed(t *testing.T) {
 		"log_level = \"info\"\u200b":           ":1: U+200B, an invisible character",
 		"log_level = \u201cinfo\u201d":         ":1: U+201C, a curly quote",
 		"log_level = \"info\"\n\ufeffa = 1":    ":2: U+FEFF, an invisible character",
+		"log_level = \"info\" \u2705":          ":1: U+2705, '\u2705'",
 		"log_level = \"info\"\x00":             ":1: U+0000, a control character",
 		"nomad { region = \"a\u00a0b\" }}":     "must end with a newline",
 	} {

@@ -2,15 +2,17 @@ package config
 
 import (
 	"bytes"
+	"fmt"
 	"path/filepath"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
 
-	characters "github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 // parse reads HCL or JSON that is within the limits.
@@ -40,7 +42,11 @@ func firstMistake(data []byte, problems hcl.Diagnostics) hcl.Diagnostics {
 	}
 	if place := problems[0].Subject; place != nil && place.Start.Byte < len(data) {
 		r, _ := utf8.DecodeRune(data[place.Start.Byte:])
-		if name := characters.Odd(r); name != "" {
+		name := api.Odd(r)
+		if name == "" && r > unicode.MaxASCII && problems[0].Summary == "Invalid character" {
+			name = fmt.Sprintf("%U, %[1]q", r)
+		}
+		if name != "" {
 			return hcl.Diagnostics{problemAt(*place, name+", is not valid here; delete it, or type the plain character instead")}
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	consulapi "github.com/hashicorp/consul/api"
 
 	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/capped"
 	"github.com/drainhold/drainhold/internal/textfile"
 )
 
@@ -69,6 +70,9 @@ func newLink(config Config) *link {
 
 func parseAddress(address string, useTLS bool) (base *url.URL, socket string, err error) {
 	address = cmp.Or(strings.TrimSpace(address), defaultAddress)
+	if strings.Contains(address, "{{") {
+		return nil, "", fmt.Errorf("the template %q gives no single address for Consul here; set consul.address to a plain one", address)
+	}
 	full := address
 	if path, ok := strings.CutPrefix(address, "unix://"); ok && path != "" {
 		full, socket = "http://localhost", path
@@ -123,7 +127,7 @@ func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	request.URL.RawQuery = params.Encode()
 
-	response, err := transport.RoundTrip(request)
+	response, err := capped.Transport{RoundTripper: transport}.RoundTrip(request)
 	if err == nil && response.Header.Get("X-Consul-Results-Filtered-By-ACLs") == "true" {
 		if filtered, ok := request.Context().Value(filteredKey{}).(*atomic.Bool); ok {
 			filtered.Store(true)
@@ -163,7 +167,10 @@ func (l *link) currentTransport() (*http.Transport, error) {
 		}
 	}
 	if c := l.config; l.base.Scheme == "https" {
-		var err error
+		err := textfile.CheckCerts(c.CAFile, c.CertFile, c.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("load the TLS files: %w", err)
+		}
 		transport.TLSClientConfig, err = consulapi.SetupTLSConfig(&consulapi.TLSConfig{
 			Address: c.TLSServerName, CAFile: c.CAFile, CAPath: c.CAPath,
 			CertFile: c.CertFile, KeyFile: c.KeyFile, InsecureSkipVerify: c.Insecure,

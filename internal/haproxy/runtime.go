@@ -11,10 +11,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-)
 
-// largestReply has room for some hundred thousand servers.
-const largestReply = 64 << 20
+	"github.com/drainhold/drainhold/internal/capped"
+)
 
 // runtimeAPI is the address of a stats socket.
 type runtimeAPI struct{ network, address string }
@@ -58,7 +57,7 @@ func (r runtimeAPI) run(ctx context.Context, command string) (string, error) {
 
 	var reply []byte
 	if _, err = io.WriteString(conn, command+"\n"); err == nil {
-		reply, err = io.ReadAll(io.LimitReader(conn, largestReply))
+		reply, err = io.ReadAll(capped.NewReader(conn, capped.Reply))
 	}
 	// HAProxy ends every reply with an empty line.
 	switch text := string(reply); {

@@ -89,6 +89,9 @@ type Host struct {
 	OtherConsuls    string `json:"other_consuls,omitempty"`
 	DrainOnShutdown bool   `json:"drain_on_shutdown,omitempty"`
 
+	// Unverified is set if the client was found outside Nomad's unit. No token goes to an address that it names.
+	Unverified bool `json:"unverified,omitempty"`
+
 	// Past one of these the client deletes the directories of ended allocations.
 	GCDiskPercent  float64 `json:"gc_disk_percent,omitempty"`
 	GCInodePercent float64 `json:"gc_inode_percent,omitempty"`

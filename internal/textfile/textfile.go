@@ -53,7 +53,9 @@ func Token(path string) (string, error) {
 		return "", fmt.Errorf("cannot read the token file: %w", err)
 	}
 	token := strings.TrimSpace(string(data))
-	if strings.ContainsFunc(token, func(r rune) bool { return r > unicode.MaxASCII || unicode.IsSpace(r) || unicode.IsControl(r) }) {
+	if odd := api.FirstOdd(token); odd != "" {
+		return "", fmt.Errorf("the token file %s holds more than a token: %s; keep only the secret ID in it", path, odd)
+	} else if strings.ContainsFunc(token, func(r rune) bool { return r > unicode.MaxASCII || unicode.IsSpace(r) || unicode.IsControl(r) }) {
 		return "", fmt.Errorf("the token file %s holds more than a token; keep only the secret ID in it", path)
 	}
 	return token, nil

@@ -26,7 +26,7 @@ func (s *Setup) Settings() port.Settings {
 	c := s.Config
 	return port.Settings{
 		Timeout: c.Shutdown.Timeout, LongestTimeout: config.MaxShutdownTimeout, NodeMeta: c.NodeMeta,
-		NomadUnit: c.Nomad.Unit, DockerHost: c.Docker.Host, FleetNamespace: c.Fleet.Namespace, FleetGroup: c.Fleet.Group,
+		NomadUnit: s.nomadUnit(), DockerHost: c.Docker.Host, FleetNamespace: c.Fleet.Namespace, FleetGroup: c.Fleet.Group,
 		TokenFile: c.Nomad.TokenFile, TokenInFile: c.Nomad.Token == "" && c.Nomad.TokenFile != "",
 		NomadCert: c.Nomad.CertFile, NomadCA: c.Nomad.CAFile, ConsulCert: c.Consul.CertFile, ConsulCA: c.Consul.CAFile,
 	}

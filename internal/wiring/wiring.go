@@ -4,7 +4,6 @@ package wiring
 
 import (
 	"cmp"
-	"context"
 	"os"
 	"sync"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/consul"
 	"github.com/drainhold/drainhold/internal/pluginhost"
-	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/procs"
 )
 
@@ -24,6 +22,7 @@ type Setup struct {
 	Config  config.Config
 	Nomad   *allocwatch.Client
 	Plugins []*pluginhost.Plugin
+	found   found
 }
 
 // Start starts the plugins. It waits for nothing.
@@ -37,9 +36,6 @@ func Start(c config.Config, log hclog.Logger) *Setup {
 	}
 	return s
 }
-
-// Identify asks the local Nomad agent who it is.
-func (s *Setup) Identify(ctx context.Context) (port.Host, error) { return s.Nomad.Identify(ctx) }
 
 // Close stops the plugins, and drops idle connections.
 func (s *Setup) Close() {
@@ -57,7 +53,7 @@ func Nomad(c config.Config) *allocwatch.Client {
 	return allocwatch.New(allocwatch.Config{
 		Address: n.Address, Token: n.Token, TokenFile: n.TokenFile, Region: n.Region, HTTPAuth: n.HTTPAuth,
 		CAFile: n.CAFile, CAPath: n.CAPath, CertFile: n.CertFile, KeyFile: n.KeyFile,
-		TLSServerName: n.TLSServerName, Insecure: n.TLSSkipVerify, DataDir: n.DataDir,
+		TLSServerName: n.TLSServerName, Insecure: n.TLSSkipVerify, DataDir: n.DataDir, Finder: finderIfUnset(c),
 	})
 }
 
@@ -72,6 +68,9 @@ func Docker(c config.Config, host allocwatch.Host, inUse func() bool) *dockersto
 // Consul returns the settings for a host's default Consul cluster.
 func Consul(c config.Config, host allocwatch.Host) consul.Config {
 	e := c.Consul
+	if host.Unverified && e.Address == "" {
+		e.Token, e.TokenFile = "", ""
+	}
 	return consul.Config{
 		Address: cmp.Or(e.Address, host.ConsulAddress), Token: e.Token, TokenFile: e.TokenFile,
 		CAFile: e.CAFile, CAPath: e.CAPath, CertFile: e.CertFile, KeyFile: e.KeyFile, TLSServerName: e.TLSServerName,

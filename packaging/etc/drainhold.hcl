@@ -16,7 +16,8 @@
 
 ## This host's Nomad client.
 nomad {
-  ## Unset, it is 127.0.0.1:4646, with https if a certificate is set.
+  ## Unset, it is 127.0.0.1:4646, or else where this host's client listens, with https
+  ## if a certificate is set.
   #address = ""
 
   ## Unset, it is the client's own region.
@@ -39,8 +40,7 @@ nomad {
   ## Nomad's data directory. Unset, Nomad is asked.
   #data_dir = ""
 
-  ## Nomad's systemd unit. Another name also needs drop-ins that order drainhold's
-  ## units around it.
+  ## Nomad's systemd unit. With the default, a client in another service is found too.
   #unit = "nomad.service"
 }
 

@@ -1,4 +1,4 @@
-package text
+package api
 
 import (
 	"fmt"
