@@ -21,7 +21,7 @@ valid, and 2 not valid. Without PATH it checks what the agent would read.`,
 		define: func(flags *flag.FlagSet) func(context.Context, []string) error {
 			path := flags.String("config", "", "The configuration file or directory at `PATH`. Overrides DRAINHOLD_CONFIG.")
 			return func(_ context.Context, args []string) error {
-				if len(args) > 1 {
+				if len(args) > 1 || (len(args) == 1 && *path != "" && *path != args[0]) {
 					return command{name: "config validate"}.badUsage("give one file or directory")
 				} else if len(args) == 1 {
 					*path = args[0]

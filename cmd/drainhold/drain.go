@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -24,11 +25,13 @@ func init() {
 		summary: "Drain this node, follow it, and give the verdict",
 		help: `Workloads leave first, then system jobs by rising priority, then CSI plugins.
 The last line is the verdict. After Ctrl-C, run it again to carry on.
+NODE, if given, must be this node's ID or the start of it.
 
 Exit 0 means clear, 1 not clear, and 2 that it could not begin and changed
 nothing.`,
-		example: "drainhold drain -deadline 10m -m \"kernel update\"",
-		define:  defineDrain,
+		example:   "drainhold drain -deadline 10m -m \"kernel update\"",
+		arguments: "[NODE]",
+		define:    defineDrain,
 	})
 }
 
@@ -60,13 +63,22 @@ func defineDrain(flags *flag.FlagSet) func(context.Context, []string) error {
 	flags.Bool("yes", false, "Accepted as in nomad node drain. Nothing is ever asked.")
 	flags.BoolVar(&d.dryRun, "dry-run", false, "Change nothing, and show the stages, the time and the harms to expect.")
 	flags.BoolVar(&d.json, "json", false, "Print each event, or the dry run, as one line of JSON.")
-	return func(ctx context.Context, _ []string) error {
-		if conflict := d.conflict(); conflict != "" {
+	return func(ctx context.Context, nodes []string) error {
+		if conflict := cmp.Or(d.unhonoured(flags, nodes), d.conflict()); conflict != "" {
 			return command{name: "drain"}.badUsage(conflict)
+		} else if len(nodes) == 1 {
+			if err := d.checkNode(ctx, nodes[0]); err != nil {
+				return err
+			}
 		}
 		d.terms.Message = strings.ToValidUTF8(d.terms.Message, "\ufffd")
 		if d.dryRun {
 			return d.preview(ctx)
+		}
+		if d.disable && d.terms.Timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, d.terms.Timeout)
+			defer cancel()
 		}
 		if d.disable {
 			return resume(ctx, d.settings, control.ResumeRequest{KeepIneligible: d.keepIneligible, Message: d.terms.Message, Meta: d.terms.Meta}, d.json)

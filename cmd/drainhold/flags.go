@@ -62,10 +62,15 @@ func (s *settingsFlags) address() string {
 	return cmp.Or(strings.TrimSpace(s.overrides["NOMAD_ADDR"]), s.ownAddress)
 }
 
+// longestDuration leaves room for sums of durations, which overflow at 292 years.
+const longestDuration = 876_000 * time.Hour
+
 func durationFlag(flags *flag.FlagSet, target *time.Duration, name, usage string) {
 	flags.Func(name, usage, func(value string) (err error) {
 		if *target, err = time.ParseDuration(value); err != nil || *target <= 0 {
 			return errors.New("give a positive duration with its unit, such as 90s or 10m")
+		} else if *target > longestDuration {
+			return errors.New("give at most 876000h, which is a hundred years")
 		}
 		return nil
 	})

@@ -9,6 +9,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/agext/levenshtein"
+
+	"github.com/drainhold/drainhold/internal/api"
 )
 
 const overview = `drainhold drains this Nomad node, confirms that every allocation has really
@@ -71,6 +73,14 @@ func explainFlagError(err error, flags *flag.FlagSet) string {
 	var names []string
 	flags.VisitAll(func(f *flag.Flag) { names = append(names, f.Name) })
 	return "there is no flag -" + typed + suggestion(typed, "-", names)
+}
+
+// oddIn names a character that came with a paste, in words that a message repeats.
+func oddIn(words string) string {
+	if name := api.FirstOdd(words); name != "" {
+		return " (it has " + name + ")"
+	}
+	return ""
 }
 
 func suggestion(typed, prefix string, names []string) string {

@@ -143,5 +143,5 @@ func (c command) run(ctx context.Context, args []string) error {
 }
 
 func (c command) badUsage(cause string) error {
-	return exitError{max(c.usageExit, exitNotStarted), fmt.Errorf("%s; see `drainhold %s -help`", cause, c.name)}
+	return exitError{max(c.usageExit, exitNotStarted), fmt.Errorf("%s%s; see `drainhold %s -help`", cause, oddIn(cause), c.name)}
 }

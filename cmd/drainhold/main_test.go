@@ -46,7 +46,7 @@ func TestBadUsageGetsOneLineWithTheCure(t *testing.T) {
 		"drain -keep-ineligible":            "goes with -disable",
 		"drain -meta nothing":               "KEY=VALUE",
 		"drain -meta drainhold=mine":        "choose another",
-		"drain -self 4d2ba53b":              "acts on this host's node",
+		"drain -self client-1":              "acts on this host's node",
 		"drain -address ftp://127.0.0.1":    "write it like http://127.0.0.1:4646",
 		"drain -config " + dir + "/missing": "check -config",
 		"drain":                             "nothing is listening",

@@ -34,7 +34,7 @@ func resume(ctx context.Context, settings *settingsFlags, request control.Resume
 	request.NomadAddress = settings.address()
 	event, err := ask(ctx, settings, agent.Command, func(ctx context.Context, a control.Agent) (drain.Event, error) { return a.Resume(ctx, request) })
 	switch {
-	case errors.Is(err, control.ErrUnconfirmed), errors.Is(err, control.ErrGone), errors.Is(err, errSilent), errors.Is(err, context.Canceled):
+	case errors.Is(err, control.ErrUnconfirmed), errors.Is(err, control.ErrGone), errors.Is(err, errSilent), err != nil && ctx.Err() != nil:
 		return exitError{exitNotClear, fmt.Errorf("%w; see `drainhold status`, and run it again", err)}
 	case err != nil:
 		return err

@@ -36,7 +36,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 			agent { policy = "read" }
 			node { policy = "read" }
 			namespace "*" { policy = "read" }`).SecretID
-		const unknownToken = "00000000-0000-4000-8000-000000000000"
+		const unknownToken, otherID = "00000000-0000-4000-8000-000000000000", "ffffffff-0000-4000-8000-000000000000"
 
 		for _, c := range []struct{ args, cause, cure string }{
 			{"drain -address " + closed.URL, "nothing is listening", "NOMAD_ADDR"},
@@ -55,7 +55,10 @@ func TestBadInputChangesNothing(t *testing.T) {
 			{"drain -force -no-deadline", "exclude each other", "give one"},
 			{"drain -keep-ineligible", "goes with -disable", "-help"},
 			{"drain -meta ticket", "ticket", "KEY=VALUE"},
-			{"drain " + node.ID, "unexpected argument", "this host's node"},
+			{"drain " + otherID, "is not this host's node", "on that node's host"},
+			{"drain -disable " + otherID[:8], "is not this host's node", node.ID},
+			{"drain -enable=false", "-enable=false", "-disable"},
+			{"drain -timeout 2562047h47m16s", "timeout", "at most"},
 			{"drain -monitor", "no drain is under way", "start one"},
 			{"drain -detach", "needs the running agent", "leave -detach out"},
 		} {
@@ -76,7 +79,8 @@ func TestBadInputChangesNothing(t *testing.T) {
 		wantUntouched(l, web)
 
 		node.Env = good
-		node.Drainhold("drain").WantExit(0)
+		node.Drainhold("drain", "-dry-run", node.ID).WantExit(0)
+		node.Drainhold("drain", "-enable", "-yes", strings.ToUpper(node.ID[:8])).WantExit(0)
 		node.WantVacated()
 	})
 }
