@@ -19,6 +19,8 @@ const (
 	mostTokens    = 10_000
 	mostOperators = 100
 	longestNumber = 100
+	mostLoops     = 16
+	longestLoop   = 2 << 10
 	// widestExponent is in bits. It is a little over 1e100.
 	widestExponent = 340
 
@@ -134,7 +136,11 @@ func checkHCLTokens(data []byte) hcl.Diagnostics {
 
 // costs finds the first expression that would be slow to evaluate. It meets the inner ones
 // first, so that an operand is known to be cheap when it is evaluated.
-type costs struct{ found hcl.Diagnostics }
+type costs struct {
+	found hcl.Diagnostics
+	// loops counts them all, and inLoop those around the present expression.
+	loops, inLoop int
+}
 
 func checkCosts(body *hclsyntax.Body) hcl.Diagnostics {
 	var c costs
@@ -142,7 +148,12 @@ func checkCosts(body *hclsyntax.Body) hcl.Diagnostics {
 	return c.found
 }
 
-func (*costs) Enter(hclsyntax.Node) hcl.Diagnostics { return nil }
+func (c *costs) Enter(node hclsyntax.Node) hcl.Diagnostics {
+	if _, isLoop := node.(*hclsyntax.ForExpr); isLoop {
+		c.inLoop++
+	}
+	return nil
+}
 
 func (c *costs) Exit(node hclsyntax.Node) hcl.Diagnostics {
 	if c.found.HasErrors() {
@@ -151,7 +162,10 @@ func (c *costs) Exit(node hclsyntax.Node) hcl.Diagnostics {
 	var operands []hclsyntax.Expression
 	switch expression := node.(type) {
 	case *hclsyntax.ForExpr:
-		c.found = c.found.Append(problemAt(node.Range(), "a loop is not a plain value; write its results out"))
+		c.loops, c.inLoop = c.loops+1, c.inLoop-1
+		if span := node.Range(); c.loops > mostLoops || span.End.Byte-span.Start.Byte > longestLoop || c.inLoop > 0 {
+			c.found = c.found.Append(problemAt(span, "a loop is too long, inside another, or one of too many; write its results out"))
+		}
 	case *hclsyntax.BinaryOpExpr:
 		if expression.Op != hclsyntax.OpEqual && expression.Op != hclsyntax.OpNotEqual {
 			operands = append(operands, expression.LHS, expression.RHS)
@@ -161,7 +175,9 @@ func (c *costs) Exit(node hclsyntax.Node) hcl.Diagnostics {
 	case *hclsyntax.IndexExpr:
 		operands = append(operands, expression.Key)
 	}
-	if slices.ContainsFunc(operands, func(operand hclsyntax.Expression) bool {
+	if slices.ContainsFunc(operands, func(operand hclsyntax.Expression) bool { return len(operand.Variables()) > 0 && c.inLoop > 0 }) {
+		c.found = c.found.Append(problemAt(node.Range(), "a loop may not calculate; write its results out"))
+	} else if slices.ContainsFunc(operands, func(operand hclsyntax.Expression) bool {
 		value, bad := operand.Value(nil)
 		return !bad.HasErrors() && outOfRange(value)
 	}) {

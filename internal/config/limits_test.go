@@ -29,6 +29,7 @@ func TestSettingsPastALimitAreRefusedCheaply(t *testing.T) {
 		"a chain of signs":       {"node_meta = " + repeat("!", 20_000) + "true", "more than 100 operators"},
 		"a chain of conditions":  {"log_level = " + repeat("true ? 1 : ", 2_000) + "1", "more than 100 operators"},
 		"a loop":                 {"log_level = " + repeat("[for a in [1,2,3,4,5,6,7,8,9] : ", 12) + "a" + repeat("]", 12), "a loop"},
+		"a loop that calculates": {`log_level = [for a in ["1e99999999"] : "x${a + 1}"]`, "a loop"},
 		"a loop in text":         {`log_level = "` + repeat("%{for a in [1,2,3,4,5,6,7,8,9]}", 12) + repeat("%{endfor}", 12) + `"`, "a loop"},
 		"a long list":            {"plugin \"p\" {\nargs = [" + repeat("1,", 20_000) + "]\n}", "more than 10000 words"},
 		"a long list in JSON":    {`{"plugin": {"p": {"args": [` + repeat("1,", 400_000) + "1]}}}", "more than 10000 words"},
@@ -57,6 +58,7 @@ func TestSettingsWithinTheLimitsAreRead(t *testing.T) {
 	brackets := strings.Repeat("[{(", 100)
 	for _, content := range []string{
 		strings.Repeat("# "+brackets+" 1e99999999\n\n", 2_000) + "fleet { max_concurrent = 1 + 1 }\nnomad { region = \"" + brackets + "\" }",
+		"fleet { max_concurrent = [for n in [2] : n][0] }\nnomad { region = \"%{for b in [1]}" + brackets + "%{endfor}\" }",
 		`{"fleet": {"max_concurrent": 2e0}, "nomad": {"region": "` + brackets + `"}, "//": "\" 1e99999999 ` + brackets + `"}`,
 	} {
 		if c, err := Read(write(t, t.TempDir(), "c.hcl", content)); err != nil || c.Fleet.MaxConcurrent != 2 || c.Nomad.Region != brackets {
