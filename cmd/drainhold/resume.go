@@ -47,7 +47,7 @@ func resume(ctx context.Context, settings *settingsFlags, request control.Resume
 		return event, err
 	})
 	switch {
-	case errors.Is(err, control.ErrUnconfirmed), errors.Is(err, control.ErrGone), errors.Is(err, errSilent), errors.Is(err, context.Canceled):
+	case errors.Is(err, control.ErrUnconfirmed), errors.Is(err, control.ErrGone), errors.Is(err, errSilent), err != nil && ctx.Err() != nil:
 		return exitError{exitNotClear, fmt.Errorf("%w; see `drainhold status`, and run it again", err)}
 	case err != nil:
 		return err
