@@ -132,7 +132,11 @@ const outsidePool = "no other eligible node is in its job's datacenters and node
 
 func (n *Node) listNodes(ctx context.Context) ([]listedNode, error) {
 	shared, err, _ := n.lists.Do("", func() (any, error) {
-		nodes, _, err := get[[]listedNode](ctx, n.client, need{"list nodes", "node:read"}, "/v1/nodes", api.QueryOptions{})
+		var nodes []listedNode
+		_, err := getEach(ctx, n.client, need{"list nodes", "node:read"}, "/v1/nodes", api.QueryOptions{}, func(node *listedNode) error {
+			nodes = append(nodes, *node)
+			return nil
+		})
 		return nodes, err
 	})
 	nodes, _ := shared.([]listedNode)

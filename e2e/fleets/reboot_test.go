@@ -98,8 +98,8 @@ func TestARebootThatCannotBeSafeLeavesTheHostUpAndInService(t *testing.T) {
 		g := l.AddGuest(lab.GuestOptions{})
 		g.InstallDrainhold()
 		boot := g.BootID()
-		// With one node, a replacement has nowhere to go.
-		l.Submit(web)
+		// A reboot forces nothing, so it waits for this.
+		l.Submit(lab.Job{Name: "report", Type: lab.Batch, Driver: lab.RawExec})
 		wantUnharmed := func() {
 			l.Helper()
 			l.Eventually("the node to be in service", g.Eligible)

@@ -8,10 +8,10 @@ import (
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 )
 
-// protect boots a guest with the package and these settings.
+// protect boots a guest with the package and these settings, after lab.Emptying.
 func protect(l *lab.Lab, config string) *lab.Guest {
 	l.Helper()
-	g := l.AddGuest(lab.GuestOptions{Files: map[string]string{configFile: config + "\n"}})
+	g := l.AddGuest(lab.GuestOptions{Files: map[string]string{configFile: lab.Emptying + config + "\n"}})
 	g.InstallDrainhold()
 	// The package is always built from the checkout.
 	if os.Getenv("DRAINHOLD_LAB_BINARY") != "" {

@@ -14,6 +14,7 @@ func TestHoldUnitAloneDrainsAPoweroffAndNothingElse(t *testing.T) {
 		guest := l.AddGuest(lab.GuestOptions{})
 		guest.CopyIn(l.Build("cmd/drainhold"), "/usr/bin/drainhold")
 		guest.CopyIn(l.Checkout("packaging/systemd/drainhold-hold.service"), "/etc/systemd/system/drainhold-hold.service")
+		guest.WriteFile(configFile, lab.Emptying)
 		guest.Sh("systemctl enable --now drainhold-hold")
 		allocs := guest.Place(slowJobs...)
 

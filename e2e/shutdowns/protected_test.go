@@ -19,11 +19,7 @@ const (
 	configFile = "/etc/drainhold/drainhold.hcl"
 )
 
-// emptying has a guest's work stopped through Nomad although no other node could take it.
-// Package stays has the scenarios in which such work stays.
-const emptying = "shutdown { keep_unmovable = false }\n"
-
-// protect boots a guest with the package, and with this configuration after emptying.
+// protect boots a guest with the package, and with this configuration after lab.Emptying.
 func protect(l *lab.Lab, config string) *lab.Guest {
 	l.Helper()
 	guest := l.AddGuest(lab.GuestOptions{})
@@ -33,7 +29,7 @@ func protect(l *lab.Lab, config string) *lab.Guest {
 
 func install(l *lab.Lab, guest *lab.Guest, config string) {
 	l.Helper()
-	guest.WriteFile(configFile, emptying+config+"\n")
+	guest.WriteFile(configFile, lab.Emptying+config+"\n")
 	guest.InstallDrainhold()
 }
 

@@ -38,7 +38,7 @@ func TestARebootLosesNothingThatPlainNomadKeeps(t *testing.T) {
 
 func compare(l *lab.Lab) {
 	guest := l.AddGuest(lab.GuestOptions{ClientHCL: hostVolume, Files: map[string]string{configFile: `shutdown { timeout = "60s" }`}})
-	plugin := labcsi.Start(l, labcsi.Options{Controller: lab.System})
+	labcsi.Start(l, labcsi.Options{Controller: lab.System}).Register("volume-0", "volume-1", "volume-2")
 	if len(l.Clients) > 0 {
 		l.Clients[0].Place(shape("ballast", lab.Service, 1, memory(overHalf)))
 	}
@@ -50,7 +50,7 @@ func compare(l *lab.Lab) {
 			guest.Sh("systemctl restart drainhold")
 			guest.WaitArmed()
 		}
-		results[mode] = rebootWithAllShapes(l, guest, plugin, round)
+		results[mode] = rebootWithAllShapes(l, guest, round)
 	}
 
 	var table strings.Builder
@@ -67,9 +67,8 @@ func compare(l *lab.Lab) {
 	l.Logf("| shape | %s | %s | %s |%s", plain, planning, released, &table)
 }
 
-func rebootWithAllShapes(l *lab.Lab, guest *lab.Guest, plugin *labcsi.Plugin, round int) map[string]string {
+func rebootWithAllShapes(l *lab.Lab, guest *lab.Guest, round int) map[string]string {
 	named := func(name string) string { return fmt.Sprint(name, "-", round) }
-	plugin.Register(named("volume"))
 	allocs := guest.Place(
 		shape(named("stateless"), lab.Service, 1), shape(named("host-volume"), lab.Service, 1, onHostVolume),
 		shape(named("disk-sticky"), lab.Service, 1, sticky(false)), shape(named("disk-migrating"), lab.Service, 1, sticky(true)),

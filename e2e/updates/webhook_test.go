@@ -85,7 +85,7 @@ func TestAShutdownsEventsReachTheWebhookAfterTheReboot(t *testing.T) {
 		server, err := url.Parse(l.Servers[0].Addr)
 		l.Must(err)
 		webhook := observer.NewWebhook(l, server.Hostname())
-		guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{"/etc/drainhold/drainhold.hcl": webhook.HCL()}})
+		guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{"/etc/drainhold/drainhold.hcl": lab.Emptying + webhook.HCL()}})
 		guest.InstallDrainhold()
 		job := slowJob("web", time.Second)
 		job.Driver = lab.RawExec

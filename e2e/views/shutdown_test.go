@@ -11,7 +11,7 @@ import (
 
 func TestAShutdownsReportShowsTheSweepAndTheReturn(t *testing.T) {
 	lab.Run(t, lab.Options{Clients: lab.None, NoDocker: true}, func(l *lab.Lab) {
-		guest := l.AddGuest(lab.GuestOptions{})
+		guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{"/etc/drainhold/drainhold.hcl": lab.Emptying}})
 		guest.InstallDrainhold()
 		guest.WriteFile("/etc/drainhold/drainhold.hcl", `shutdown { server_wait = "5s" }`)
 		guest.Sh("systemctl restart drainhold")

@@ -27,7 +27,9 @@ const (
 // the task's. What is left after the task's kill timeout is killed.
 func (w *Witness) Clear(ctx context.Context, alloc witness.Alloc, leftover witness.Leftover) error {
 	ref := taskRef{alloc.ID, leftover.Task}
-	if leftover.ID != ref.String() {
+	if w.config.NomadGone && leftover.ID == executedPrefix+ref.String() {
+		return w.stopExecuted(ctx, alloc, ref)
+	} else if leftover.ID != ref.String() {
 		return fmt.Errorf("%q is not a cgroup of allocation %s, so its processes are left alone", leftover.ID, alloc.ID)
 	}
 	tree, err := readTree(w.config.CgroupRoot, w.config.CgroupParent())

@@ -39,6 +39,8 @@ type Config struct {
 	CgroupParent func() string
 	// CgroupRoot is where cgroups are mounted, /sys/fs/cgroup by default.
 	CgroupRoot string
+	// NomadGone is set for the sweep, which also stops a task that is known only by its executor.
+	NomadGone bool
 }
 
 // Witness lists and ends the processes of this node's tasks.
@@ -104,7 +106,7 @@ func (w *Witness) List(ctx context.Context, query witness.Query) (witness.Findin
 		} else if err != nil {
 			return witness.Findings{}, err
 		}
-		s.addHints(hints)
+		s.addHints(hints, w.config.NomadGone)
 		if hung = slices.DeleteFunc(hung, func(pid int) bool { return s.placed[pid] || inDocker(pid) }); len(hung) > 0 {
 			s.unread = fmt.Errorf("process %d may be a task's, but reading its environment hangs; look for a dead mount", hung[0])
 		}
@@ -190,12 +192,15 @@ func (s *survey) addCgroups(tree tree) error {
 	return nil
 }
 
-func (s *survey) addHints(hints map[taskRef][]int) {
+func (s *survey) addHints(hints map[taskRef][]int, byExecutor bool) {
 	for ref, pids := range hints {
 		if _, listed := s.leftovers[ref]; listed || !s.concerns(ref) {
 			continue
 		}
-		if pids = slices.DeleteFunc(pids, func(pid int) bool { return inDocker(pid) || isOwnKin(pid, ref.alloc) }); len(pids) > 0 {
+		pids = slices.DeleteFunc(pids, func(pid int) bool { return inDocker(pid) || isOwnKin(pid, ref.alloc) })
+		if byExecutor && slices.ContainsFunc(pids, func(pid int) bool { return underExecutor(pid, ref.alloc) }) {
+			s.add(ref, executedPrefix+ref.String(), describe(ref, pids), true)
+		} else if len(pids) > 0 {
 			s.add(ref, "environment:"+ref.String(), describe(ref, pids)+" outside Nomad's named cgroups, judging by NOMAD_ALLOC_ID", false)
 		}
 	}

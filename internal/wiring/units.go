@@ -11,7 +11,7 @@ import (
 
 // Local returns what can stop a host's tasks without Nomad.
 func Local(c config.Config, host port.Host) port.Local {
-	return port.Local{Runtime: Docker(c, host, nil), Processes: Processes(host), Deregister: consul.New(Consul(c, host)).Deregister}
+	return port.Local{Runtime: Docker(c, host, nil), Processes: Processes(host, true), Deregister: consul.New(Consul(c, host)).Deregister}
 }
 
 // Ready tells systemd that the service has started.

@@ -79,8 +79,9 @@ func Consul(c config.Config, host allocwatch.Host) consul.Config {
 }
 
 // Processes returns the witness of a host's other tasks.
-func Processes(host allocwatch.Host) *procs.Witness {
+func Processes(host allocwatch.Host, nomadGone bool) *procs.Witness {
 	return procs.New(procs.Config{
+		NomadGone:    nomadGone,
 		AllocDir:     func() string { return host.AllocDir },
 		CgroupParent: func() string { return host.CgroupParent },
 	})

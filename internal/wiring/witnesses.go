@@ -38,7 +38,7 @@ type Link struct {
 
 // Link contacts nothing.
 func (s *Setup) Link(host allocwatch.Host, inUse InUse) Link {
-	c, processes := s.Config, Processes(host)
+	c, processes := s.Config, Processes(host, false)
 	endpoint := cmp.Or(c.Docker.Host, host.DockerEndpoint, dockerstop.DefaultEndpoint)
 	node, docker := s.Nomad.On(host), Docker(c, host, inUse.Docker)
 	l := Link{Node: node, Docker: docker, DockerEndpoint: endpoint, DockerSocket: socketOf(cmp.Or(host.DockerEndpoint, endpoint)) != ""}

@@ -11,6 +11,9 @@ import (
 // PackageVersion is the version that InstallDrainhold installs.
 const PackageVersion = "0.0.1"
 
+// Emptying is the setting that has a shutdown stop a lone guest's work through Nomad, as if it could move.
+const Emptying = "shutdown { keep_unmovable = false }\n"
+
 // PackageRequest names a package. It is exported only for net/rpc.
 type PackageRequest struct{ Format, Version string }
 
