@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/doctor"
@@ -34,13 +35,17 @@ func (a *Agent) performForLife(l *link, linkErr error, action life.Action) (resu
 		ctx, cancel = context.WithTimeout(ctx, action.Timeout)
 		defer cancel()
 	}
-	if l == nil && !slices.Contains([]life.Verb{life.AskHost, life.FindNomad, life.Reboot}, action.Verb) {
+	if l == nil && !slices.Contains([]life.Verb{life.AskHost, life.AskBlockers, life.FindNomad, life.Reboot}, action.Verb) {
 		return life.Result{Err: linkErr}
 	}
 	job := drain.Alloc{ID: action.Job.ID, Namespace: action.Job.Namespace, Job: action.Job.Job, Group: action.Job.Group}
 	switch action.Verb {
 	case life.AskHost:
 		result.GoingDown, result.Err = a.hostGoingDown(ctx)
+	case life.AskBlockers:
+		var blockers []string
+		blockers, result.Err = a.systemd.Blockers(ctx)
+		result.Holders = strings.Join(blockers, ", ")
 	case life.FindNomad:
 		result.NomadGone = a.nomadIsGone(ctx, a.problems.get(nomadProblem))
 	case life.Reboot:

@@ -236,3 +236,34 @@ func TestANodeThatDoesNotReturnStopsTheRollButNoPoweroff(t *testing.T) {
 		}
 	})
 }
+
+func TestARebootWaitsForABlockLockBeforeAndAfterItsDrain(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: lab.None}, func(l *lab.Lab) {
+		g := l.AddGuest(lab.GuestOptions{})
+		g.InstallDrainhold()
+		boot := g.BootID()
+		l.Submit(lab.Job{Name: "report", Type: lab.Batch, Driver: lab.RawExec})
+		block := func(who string) {
+			g.Sh("systemd-run --unit " + who + " systemd-inhibit --what=idle:shutdown --mode=block --who=" + who + " --why=upgrading sleep infinity")
+			l.Eventually("the lock", func() bool { return strings.Contains(g.Sh("systemd-inhibit --list"), who) })
+		}
+
+		block("apt")
+		command := g.Start("drainhold", "reboot")
+		command.WaitLine("blocked by apt")
+		if wantHolders(l); !g.Eligible() {
+			l.Fatalf("the node was drained under the lock")
+		}
+		g.Sh("systemctl stop apt")
+		l.Eventually("the drain to begin", func() bool { return !g.Eligible() })
+
+		block("fwupd")
+		_, _, err := l.Nomad.Jobs().Deregister("report", false, nil)
+		l.Must(err)
+		command.WaitLine("blocked by fwupd")
+		l.Consistently(2*time.Second, "the host to stay up", func() bool { return g.BootID() == boot })
+		g.Sh("systemctl stop fwupd")
+		g.WaitRebooted(boot)
+		awaitFree(l)
+	})
+}

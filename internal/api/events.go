@@ -62,6 +62,7 @@ var eventCodes = []struct {
 	{"shutdown_cancelled", drain.KindNotice, "the shutdown was called off"},
 	{"swept", drain.KindNotice, "the sweep has finished"},
 	{"slot_wait", drain.KindNotice, "the node waits for a fleet slot, or for the window"},
+	{"block_wait", drain.KindNotice, "a reboot waits for a program that holds a block lock"},
 	{"quorum_wait", drain.KindNotice, "a reboot waits until the other servers can do without this one"},
 	{"slot_taken", drain.KindNotice, "the node took a fleet slot"},
 	{"slot_released", drain.KindNotice, "a fleet slot was given back"},

@@ -4,6 +4,7 @@ import "github.com/drainhold/drainhold/drain"
 
 // The codes of events. docs/events.md explains them.
 const (
+	codeBlockWait         = "block_wait"
 	codeCarriedOn         = "carried_on"
 	codeClear             = "clear"
 	codeDrainEnded        = "drain_ended"

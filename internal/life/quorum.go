@@ -78,10 +78,8 @@ func (t *turn) quorumKept() (bool, error) {
 			return true, nil
 		case t.ShuttingDown() || t.now.At.Sub(t.e.since) >= min(quorumWait, t.SlotWait):
 			return false, GaveUp(danger)
-		case danger != t.told:
-			t.told = danger
-			t.Say(notice(codeQuorumWait, "waiting: "+danger))
 		}
+		t.tell(codeQuorumWait, "waiting: "+danger)
 		t.pause(&t.e.asker, quorumRetry)
 	}
 }

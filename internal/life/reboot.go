@@ -10,8 +10,11 @@ import (
 	"github.com/drainhold/drainhold/drain"
 )
 
-// rebootDrainTimeout bounds the drain of a reboot that names no times.
-const rebootDrainTimeout = time.Hour
+const (
+	// rebootDrainTimeout bounds the drain of a reboot that names no times.
+	rebootDrainTimeout = time.Hour
+	blockWait          = 10 * time.Minute
+)
 
 func (m *Machine) rebootTerms(terms drain.Request) drain.Request {
 	terms.Reboot, terms.WaitReplacements, terms.ResumeAfterBoot, terms.IgnoreSystem = true, true, true, false
@@ -25,9 +28,9 @@ func (m *Machine) rebootTerms(terms drain.Request) drain.Request {
 
 // rebootGates lead from the window to the reboot. Each refusal leaves the host up.
 func (t *turn) rebootGates() []gate {
-	gates := slices.Concat([]gate{t.windowOpen, t.serversKnown}, t.roomGate(t.e, true), []gate{t.slotsReadable, t.slotNoted, t.slotTaken})
-	for _, g := range slices.Concat([]gate{t.quorumKept}, t.roomGate(t.e, false), []gate{
-		t.nodeInService, t.rebootDrainBegun, t.nodeClear, t.quorumKept, t.stillOut, t.slotStillHeld, t.hostUp, t.rebootAccepted,
+	gates := slices.Concat([]gate{t.windowOpen, t.serversKnown}, t.roomGate(t.e, true), []gate{t.unblocked, t.slotsReadable, t.slotNoted, t.slotTaken})
+	for _, g := range slices.Concat([]gate{t.unblocked, t.quorumKept}, t.roomGate(t.e, false), []gate{
+		t.nodeInService, t.rebootDrainBegun, t.nodeClear, t.unblocked, t.quorumKept, t.stillOut, t.slotStillHeld, t.hostUp, t.rebootAccepted,
 	}) {
 		gates = append(gates, func() (bool, error) {
 			open, refusal := g()
@@ -49,6 +52,29 @@ func (t *turn) hostUp() (bool, error) {
 		return false, fmt.Errorf("%w; reboot works only on a host that systemd runs", host.Err)
 	}
 	return ok, nil
+}
+
+// unblocked waits for the block locks, such as a package manager's. With a slot in hand it does not wait long.
+func (t *turn) unblocked() (bool, error) {
+	limit := t.SlotWait
+	if t.e.usesSlot {
+		limit = min(limit, blockWait)
+	}
+	for {
+		result, ok := t.ask(&t.e.asker, Action{Verb: AskBlockers})
+		reason := "a shutdown is blocked by " + result.Holders
+		if result.Err != nil {
+			reason = result.Err.Error()
+		}
+		switch {
+		case !ok || (result.Holders == "" && result.Err == nil):
+			return ok, nil
+		case t.ShuttingDown() || t.now.At.Sub(t.e.since) >= limit:
+			return false, GaveUp(reason + "; see `systemd-inhibit --list`")
+		}
+		t.tell(codeBlockWait, "waiting: "+reason)
+		t.pause(&t.e.asker, time.Second)
+	}
 }
 
 // nodeInService refuses a node that drainhold could not put back, because it

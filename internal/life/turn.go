@@ -60,10 +60,10 @@ func (m *Machine) TakeTurn(request Turn) *Errand {
 		m.roomGate(t.e, false), []gate{t.nodeRead, t.drainBegun, func() (bool, error) { return m.accepted(t.e) }})...)
 }
 
-func (t *turn) tell(reason string) {
+func (t *turn) tell(code, reason string) {
 	if reason != t.told {
 		t.told = reason
-		t.Say(notice(codeSlotWait, reason))
+		t.Say(notice(code, reason))
 	}
 }
 
@@ -81,7 +81,7 @@ func (t *turn) windowOpen() (bool, error) {
 	case !t.WaitWindow:
 		return false, GaveUp(reason)
 	}
-	t.tell("waiting: " + reason)
+	t.tell(codeSlotWait, "waiting: "+reason)
 	// The wall clock may step, and a reload may move the window.
 	t.dueOrWake(t.now.At.Add(time.Second))
 	return false, nil
@@ -153,7 +153,7 @@ func (t *turn) slotTaken() (bool, error) {
 			t.waitsFor = fmt.Sprintf("the slots of group %s are held by %s", t.mem.Slot.Group, result.Holders)
 		}
 		t.full, t.tried = result.Index, true
-		t.tell("waiting for a fleet slot: " + t.waitsFor)
+		t.tell(codeSlotWait, "waiting for a fleet slot: "+t.waitsFor)
 	}
 }
 

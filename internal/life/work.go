@@ -36,10 +36,11 @@ const (
 	FreeSlot    Verb = "free-slot"    // Slot; Held, if it was
 	ReadQuorums Verb = "read-quorums" // Quorums
 
-	AskHost   Verb = "ask-host"   // GoingDown
-	FindNomad Verb = "find-nomad" // NomadGone
-	RunChecks Verb = "run-checks" // Drivers; the error completes "waiting for"
-	Reboot    Verb = "reboot"     // GoingDown, after an error
+	AskHost     Verb = "ask-host"     // GoingDown
+	AskBlockers Verb = "ask-blockers" // Holders
+	FindNomad   Verb = "find-nomad"   // NomadGone
+	RunChecks   Verb = "run-checks"   // Drivers; the error completes "waiting for"
+	Reboot      Verb = "reboot"       // GoingDown, after an error
 )
 
 // Action is one call to an outside system. Each must get a [Result].

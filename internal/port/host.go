@@ -27,6 +27,8 @@ type Systemd interface {
 	// HoldShutdowns keeps a delay lock until the context ends.
 	HoldShutdowns(context.Context, Holder)
 	Reboot(context.Context) error
+	// Blockers describes the programs whose locks forbid a shutdown.
+	Blockers(context.Context) ([]string, error)
 
 	Inspect(ctx context.Context, unit string) (Unit, error)
 	// Kill ends every process of a unit, and KillMain only its main one.

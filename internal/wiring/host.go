@@ -34,6 +34,8 @@ func (Systemd) KillMain(ctx context.Context, unit string) error  { return system
 func (Systemd) Status(line string)                               { systemd.Status(line) }
 func (Systemd) ExtendTimeout(ctx context.Context)                { systemd.ExtendTimeout(ctx) }
 
+func (Systemd) Blockers(ctx context.Context) ([]string, error) { return systemd.Blockers(ctx) }
+
 func (Systemd) Inspect(ctx context.Context, unit string) (port.Unit, error) {
 	return systemd.Inspect(ctx, unit)
 }
