@@ -122,6 +122,12 @@ func (g *Guest) Boot() {
 	g.WaitBooted()
 }
 
+// PowerOn is Boot without the wait, for a boot that will not finish.
+func (g *Guest) PowerOn() {
+	g.lab.Helper()
+	g.powerOn()
+}
+
 // WaitBooted waits until systemd has finished starting and Docker answers. WaitReady waits for
 // the servers' view of Nomad.
 func (g *Guest) WaitBooted() {

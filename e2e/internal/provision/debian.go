@@ -16,6 +16,7 @@ import (
 // in place.
 var hostPackages = []struct{ name, evidence string }{
 	{"containernetworking-plugins", "/usr/lib/cni/bridge"},
+	{"dbus", "dbus-daemon"},
 	{"docker.io", "dockerd"},
 	{"fish", "fish"},
 	{"gcc", "gcc"}, // for the race detector
@@ -36,6 +37,7 @@ var hostPackages = []struct{ name, evidence string }{
 
 // The Debian releases that a guest can run.
 const (
+	Debian11 = "bullseye" // systemd 247, Docker 20.10
 	Debian12 = "bookworm" // systemd 252, Docker 20.10
 	Debian13 = "trixie"   // systemd 257, Docker 26.1
 )
@@ -80,8 +82,8 @@ func Install(ctx context.Context, packages []string) error {
 // DRAINHOLD_LAB_GUEST, or else Debian12.
 func GuestRoot(ctx context.Context, suite string) (string, error) {
 	suite = cmp.Or(suite, os.Getenv("DRAINHOLD_LAB_GUEST"), Debian12)
-	if suite != Debian12 && suite != Debian13 {
-		return "", fmt.Errorf("no guest runs %q; set DRAINHOLD_LAB_GUEST to %s or %s", suite, Debian12, Debian13)
+	if suite != Debian11 && suite != Debian12 && suite != Debian13 {
+		return "", fmt.Errorf("no guest runs %q; set DRAINHOLD_LAB_GUEST to %s, %s or %s", suite, Debian11, Debian12, Debian13)
 	}
 	contents := sha256.Sum256([]byte(guestPackages))
 	return cached(fmt.Sprintf("guest-%s-%x", suite, contents[:4]), func(dir string) error {
