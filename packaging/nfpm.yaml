@@ -58,11 +58,13 @@ overrides:
   deb:
     depends: [init-system-helpers (>= 1.52)]
     scripts:
+      preinstall: scripts/deb-preinst.sh
       postinstall: scripts/deb-postinst.sh
       preremove: scripts/deb-prerm.sh
       postremove: scripts/deb-postrm.sh
   rpm:
     scripts:
+      preinstall: scripts/rpm-pre.sh
       postinstall: scripts/rpm-post.sh
       preremove: scripts/rpm-preun.sh
       postremove: scripts/rpm-postun.sh

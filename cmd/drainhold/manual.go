@@ -48,7 +48,8 @@ var manualSections = []struct {
 	{"UNITS", []manualEntry{
 		{"drainhold.service", "The agent. It drains under a logind delay lock while the whole host is still up."},
 		{"drainhold-hold.service", "Joins that drain or starts it, and takes over if the agent is dead."},
-		{"drainhold-sweep.service", "Stops what is left, between Nomad's stop and Docker's. The hold starts it."},
+		{"drainhold-sweep.service", "Stops what is left, between Nomad's stop and Docker's."},
+		{"drainhold-arm.service", "Starts the hold and the sweep before Nomad, whatever else is still starting."},
 		{"drainhold-boot.service", "Finishes a sweep that was cut off, before Nomad starts."},
 	}},
 	{"FILES", []manualEntry{

@@ -149,6 +149,7 @@ func (h Hook) Finish(ctx context.Context) error {
 	if pending, err := intents.pending(); err == nil && len(pending) == 0 {
 		return nil
 	}
+	h.awaitBasicSystem(ctx)
 	j, err := journal.Peek(h.StateDir)
 	if err != nil {
 		return err

@@ -6,6 +6,15 @@ enabled_units="drainhold.service drainhold-hold.service drainhold-boot.service"
 
 booted() { [ -z "${DPKG_ROOT:-}" ] && [ -d /run/systemd/system ]; }
 
+need_systemd() {
+	booted || return 0
+	version=$(systemctl --version | sed -n '1s/^systemd \([0-9][0-9]*\).*/\1/p')
+	if [ "${version:-239}" -lt 239 ]; then
+		echo "drainhold: systemd $version cannot hold a shutdown for a drain; upgrade to systemd 239 or later" >&2
+		exit 1
+	fi
+}
+
 create_group() {
 	if command -v systemd-sysusers >/dev/null; then
 		systemd-sysusers ${DPKG_ROOT:+--root="$DPKG_ROOT"} drainhold.conf >/dev/null 2>&1 ||
@@ -19,7 +28,13 @@ reload_systemd() {
 	systemctl kill --kill-who=main --signal=HUP systemd-logind.service 2>/dev/null || true
 }
 
-# A start waits for Nomad's, which at a first boot may wait for this install.
+# The agent may have hidden the package's drop-in for logind.
+removed() {
+	rm -f /run/systemd/logind.conf.d/zz-drainhold.conf
+	reload_systemd
+}
+
+# The agent's start waits for Nomad's, which at a first boot may wait for this install.
 # The job stays queued when the wait is given up.
 briefly() { timeout 20 "$@" || true; }
 

@@ -12,7 +12,7 @@ case $1 in configure | abort-upgrade | abort-deconfigure | abort-remove)
 		reload_systemd
 		# Only the agent restarts. The hold and the sweep protect the host meanwhile.
 		briefly deb-systemd-invoke try-restart drainhold.service
-		briefly deb-systemd-invoke start drainhold.service drainhold-hold.service
+		briefly deb-systemd-invoke start drainhold-hold.service drainhold.service
 		report
 	fi
 	;;

@@ -1,5 +1,5 @@
 if [ "$1" = remove ] && booted; then
-	reload_systemd
+	removed
 fi
 if [ "$1" = purge ]; then
 	if command -v deb-systemd-helper >/dev/null; then

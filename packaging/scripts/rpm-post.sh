@@ -8,7 +8,7 @@ if booted; then
 	reload_systemd
 	# Only the agent restarts. The hold and the sweep protect the host meanwhile.
 	briefly systemctl try-restart drainhold.service
-	for unit in drainhold.service drainhold-hold.service; do
+	for unit in drainhold-hold.service drainhold.service; do
 		if systemctl is-enabled --quiet "$unit"; then
 			briefly systemctl start "$unit"
 		fi

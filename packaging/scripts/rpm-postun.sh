@@ -1,3 +1,3 @@
 if [ "$1" -eq 0 ] && booted; then
-	reload_systemd
+	removed
 fi
