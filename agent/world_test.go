@@ -86,6 +86,7 @@ func (f *fake) Stopping(context.Context) (stopping bool, _ error) {
 func (*fake) DelayCap(context.Context) (time.Duration, error)              { return 0, errAbsent }
 func (*fake) UnitOf(context.Context, int) (string, error)                  { return "", errAbsent }
 func (*fake) States(context.Context, ...string) (map[string]string, error) { return nil, errAbsent }
+func (*fake) InForce(context.Context, ...string) port.InForce              { return port.InForce{} }
 func (*fake) Placements(context.Context, ...string) (map[string]port.Placement, error) {
 	return nil, errAbsent
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
 	"github.com/drainhold/drainhold/internal/port"
+	"github.com/drainhold/drainhold/internal/sdbus"
 )
 
 // Placement is a unit's state and its place in the order of starts.
@@ -17,7 +19,7 @@ type Placement = port.Placement
 // Placements reads units of any type, loaded or not, in one exchange.
 func Placements(ctx context.Context, names ...string) (map[string]Placement, error) {
 	units := make(map[string]Placement, len(names))
-	err := withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+	err := sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		for _, name := range names {
 			properties, err := conn.GetUnitPropertiesContext(ctx, name)
 			if err != nil {
@@ -29,6 +31,8 @@ func Placements(ctx context.Context, names ...string) (map[string]Placement, err
 			unit.FileState, _ = properties["UnitFileState"].(string)
 			unit.After, _ = properties["After"].([]string)
 			unit.Before, _ = properties["Before"].([]string)
+			conflicts, _ := properties["Conflicts"].([]string)
+			unit.StopsAtShutdown = unit.StopsAtShutdown || slices.Contains(conflicts, "shutdown.target")
 			units[name] = unit
 		}
 		return nil
@@ -39,7 +43,7 @@ func Placements(ctx context.Context, names ...string) (map[string]Placement, err
 // States returns the ActiveState of units. It costs far less than Placements.
 func States(ctx context.Context, names ...string) (map[string]string, error) {
 	states := make(map[string]string, len(names))
-	err := withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+	err := sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		units, err := conn.ListUnitsByNamesContext(ctx, names)
 		for _, unit := range units {
 			states[unit.Name] = unit.ActiveState
@@ -51,7 +55,7 @@ func States(ctx context.Context, names ...string) (map[string]string, error) {
 
 // UnitOf returns the unit in which a process runs.
 func UnitOf(ctx context.Context, pid int) (name string, err error) {
-	err = withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+	err = sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		name, err = conn.GetUnitNameByPID(ctx, uint32(pid))
 		return err
 	})

@@ -5,46 +5,35 @@ package systemd
 import (
 	"context"
 	"fmt"
-	"os"
 	"syscall"
-	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
 	"github.com/drainhold/drainhold/internal/port"
+	"github.com/drainhold/drainhold/internal/sdbus"
 )
 
 // callTimeout bounds each exchange with systemd or logind.
-const callTimeout = 5 * time.Second
-
-// withManager connects for one exchange, so that no connection can go stale.
-// Root uses systemd's private socket, which still works when D-Bus is gone.
-func withManager(ctx context.Context, use func(context.Context, *dbus.Conn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	var conn *dbus.Conn
-	var err error
-	if os.Geteuid() == 0 && os.Getenv("DBUS_SYSTEM_BUS_ADDRESS") == "" {
-		conn, err = dbus.NewSystemdConnectionContext(ctx)
-	}
-	if conn == nil || err != nil {
-		if conn, err = dbus.NewSystemConnectionContext(ctx); err != nil {
-			return fmt.Errorf("cannot reach systemd: %w", err)
-		}
-	}
-	defer conn.Close()
-	return use(ctx, conn)
-}
+const callTimeout = sdbus.Timeout
 
 // Stopping reports whether the host is shutting down. It is false while a
 // single unit is being stopped, restarted or upgraded.
 func Stopping(ctx context.Context) (stopping bool, err error) {
-	err = withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+	err = sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		state, err := conn.SystemStateContext(ctx)
 		if err != nil {
 			return fmt.Errorf("cannot read systemd's state: %w", err)
 		}
-		stopping = state.Value.Value() == "stopping"
+		if name := state.Value.Value(); name != "starting" && name != "initializing" {
+			stopping = name == "stopping"
+			return nil
+		}
+		// systemd 239 keeps these states through a shutdown that began while a boot job was open.
+		units, err := conn.ListUnitsByNamesContext(ctx, []string{"shutdown.target"})
+		if err != nil {
+			return fmt.Errorf("cannot inspect shutdown.target: %w", err)
+		}
+		stopping = len(units) == 1 && (units[0].JobType == "start" || units[0].ActiveState == "active")
 		return nil
 	})
 	return stopping, err
@@ -55,7 +44,7 @@ type Unit = port.Unit
 
 // Inspect reads the state of a service.
 func Inspect(ctx context.Context, name string) (unit Unit, err error) {
-	err = withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+	err = sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		properties, err := conn.GetAllPropertiesContext(ctx, name)
 		if err != nil {
 			return fmt.Errorf("cannot inspect %s: %w", name, err)
@@ -77,7 +66,7 @@ func Kill(ctx context.Context, name string) error { return kill(ctx, name, dbus.
 func KillMain(ctx context.Context, name string) error { return kill(ctx, name, dbus.Main) }
 
 func kill(ctx context.Context, name string, who dbus.Who) error {
-	return withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+	return sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		return conn.KillUnitWithTarget(ctx, name, who, int32(syscall.SIGKILL))
 	})
 }

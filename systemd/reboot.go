@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/drainhold/drainhold/internal/sdbus"
 )
 
 // Reboot starts an orderly reboot, and returns without waiting for it. It goes
@@ -23,7 +25,7 @@ func Reboot(ctx context.Context) error {
 			return nil
 		}
 	}
-	return withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+	return sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		if _, err := conn.StartUnitContext(ctx, "reboot.target", "replace-irreversibly", nil); err != nil {
 			return fmt.Errorf("systemd did not accept the reboot: %w", err)
 		}

@@ -24,6 +24,8 @@ const (
 	idleGCPercent = 40
 	// rereadEvery spaces the looks at a disk that hung at the start.
 	rereadEvery = 2 * time.Second
+	// exitOldSystemd is the one exit after which the unit does not restart the agent.
+	exitOldSystemd = 78
 )
 
 var errStartAnew = errors.New("the journal can be read now, so the agent starts anew")
@@ -51,6 +53,10 @@ func runAgent(ctx context.Context, settings *settingsFlags) error {
 	signal.Notify(reload, syscall.SIGHUP)
 	options := settings.unattended(agent.Service)
 	var systemd wiring.Systemd
+	if err := systemd.Check(ctx); err != nil {
+		return exitError{exitOldSystemd, err}
+	}
+	go systemd.KeepHigherDelayCap(ctx, options.Log)
 	var running atomic.Pointer[agent.Agent]
 	go systemd.Watchdog(ctx, func(ctx context.Context) bool {
 		a := running.Load()

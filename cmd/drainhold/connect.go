@@ -124,7 +124,7 @@ func connectOrStart(ctx context.Context, paths config.Paths, options func() (age
 // unattended returns the options of what systemd runs. Those never fail for a
 // bad setting.
 func (s *settingsFlags) unattended(role agent.Role) agent.Options {
-	paths := config.FindPaths(s.config)
+	paths := config.FindUnitPaths(s.config)
 	c, err := config.LoadOrLastGood(paths, s.overrides)
 	return agent.Options{Role: role, Paths: paths, Config: c, ConfigErr: err, Version: currentVersion(), Log: newLogger(c)}
 }

@@ -85,7 +85,7 @@ func TestDoctorFindsWhatIsWrongWithTheUnits(t *testing.T) {
 		const lateFile = "/etc/systemd/logind.conf.d/zzz-other.conf"
 		g.WriteFile(lateFile, "[Login]\nInhibitDelayMaxSec=30\n")
 		g.Sh("systemctl restart systemd-logind")
-		h.wantFindings("warning delay_cap_short after 30s")
+		h.wantFindings("warning delay_cap_short " + lateFile)
 		g.Sh("rm " + lateFile + " && systemctl restart systemd-logind")
 
 		g.Sh("systemctl mask --now systemd-logind && systemctl stop drainhold")
@@ -101,7 +101,7 @@ func TestDoctorFindsWhatIsWrongWithTheUnits(t *testing.T) {
 sed 's|^ExecStart=[^ ]*|& --cgroup-parent=tasks.slice|' /lib/systemd/system/docker.service >/etc/systemd/system/moby.service
 mkdir -p /etc/systemd/system/docker.socket.d
 printf '[Socket]\nService=moby.service\n' >/etc/systemd/system/docker.socket.d/moby.conf
-systemctl stop docker.socket; systemctl daemon-reload; systemctl start moby`)
+systemctl stop docker.socket; systemctl daemon-reload; systemctl enable --now moby`)
 		h.wantFindings("critical unit_order After=moby.service to drainhold-hold.service", "warning slice_stops_early tasks.slice")
 		g.WriteFile("/etc/systemd/system/tasks.slice.d/drainhold.conf", "[Unit]\nDefaultDependencies=no\n")
 		order := func(name, lines string, units ...string) {
@@ -110,13 +110,13 @@ systemctl stop docker.socket; systemctl daemon-reload; systemctl start moby`)
 			}
 			g.Sh("systemctl daemon-reload")
 		}
-		order("moby", "After=moby.service", "drainhold", "drainhold-hold", "drainhold-sweep")
+		order("moby", "After=moby.service", "drainhold-hold", "drainhold-sweep")
 		h.wantFindings()
 
 		// Nomad under another name, and then under none.
 		g.Sh("systemctl stop nomad && cp /lib/systemd/system/nomad.service /etc/systemd/system/client.service")
 		h.wantFindings("critical nomad_unreachable nothing is listening")
-		g.Sh("systemctl daemon-reload && systemctl start client")
+		g.Sh("systemctl enable --now client")
 		h.awaitCheck("armed", 2, "nomad_unit_differs")
 		h.wantFindings(`critical nomad_unit_differs unit = "client.service"`)
 		g.WriteFile("/etc/drainhold/drainhold.hcl", `nomad { unit = "client.service" }`)
@@ -125,6 +125,8 @@ systemctl stop docker.socket; systemctl daemon-reload; systemctl start moby`)
 		h.wantFindings("critical unit_order Before=client.service to drainhold-sweep.service")
 		order("client", "After=client.service", "drainhold", "drainhold-hold")
 		order("client", "Before=client.service", "drainhold-sweep")
+		h.wantFindings("warning unit_order /etc/systemd/system/drainhold-boot.service.d/")
+		order("client", "Before=client.service", "drainhold-boot")
 		h.wantFindings()
 		h.awaitCheck("armed", 0, "")
 

@@ -67,6 +67,17 @@ const (
 	LockNotHeld        Code = "lock_not_held"
 	DelayCapShort      Code = "delay_cap_short"
 	SliceStopsEarly    Code = "slice_stops_early"
+
+	SystemdTooOld   Code = "systemd_too_old"
+	OrderingCycle   Code = "ordering_cycle"
+	TimeLimitShort  Code = "time_limit_short"
+	UnitAltered     Code = "unit_altered"
+	UnitsChanged    Code = "units_changed"
+	OtherDrain      Code = "other_drain"
+	OtherStop       Code = "other_stop"
+	OtherReturn     Code = "other_return"
+	JournalVolatile Code = "journal_volatile"
+	EnvironmentLine Code = "environment_line"
 )
 
 // besideThePoint holds the findings that have no bearing on a shutdown.

@@ -71,24 +71,35 @@ func withhold(env map[string]string, flags Overrides) {
 const quoted = `'[^']*'|"(?:[^"\\]|\\.)*"`
 
 var (
-	assignment   = regexp.MustCompile(`(?ms)^[ \t]*([A-Za-z_]\w*)[ \t]*=((?:[ \t]*(?:` + quoted + `))*)[ \t]*((?:[^\\\n]|\\.)*?)[ \t]*$`)
+	assignment   = regexp.MustCompile(`(?ms)^[ \t]*(export[ \t]+)?([A-Za-z_]\w*)[ \t]*=((?:[ \t]*(?:` + quoted + `))*)[ \t]*((?:[^\\\n]|\\.)*?)[ \t]*$`)
 	quotedPart   = regexp.MustCompile(`(?s)` + quoted)
 	quotedEscape = regexp.MustCompile("\\\\(?:\n|([\"\\\\`$]))")
 	bareEscape   = regexp.MustCompile(`\\(?:\n|(.))`)
 )
 
+// parseEnv lets a plain line win over one with "export", as it does in the units.
 func parseEnv(text string) map[string]string {
-	env := map[string]string{}
+	plain, env := parseAssignments(text)
+	maps.Copy(env, plain)
+	return env
+}
+
+func parseAssignments(text string) (plain, exported map[string]string) {
+	plain, exported = map[string]string{}, map[string]string{}
 	for _, match := range assignment.FindAllStringSubmatch(text, -1) {
 		var value strings.Builder
-		for _, part := range quotedPart.FindAllString(match[2], -1) {
+		for _, part := range quotedPart.FindAllString(match[3], -1) {
 			if inner := part[1 : len(part)-1]; part[0] == '"' {
 				value.WriteString(quotedEscape.ReplaceAllString(inner, "$1"))
 			} else {
 				value.WriteString(inner)
 			}
 		}
-		env[match[1]] = value.String() + bareEscape.ReplaceAllString(match[3], "$1")
+		env := plain
+		if match[1] != "" {
+			env = exported
+		}
+		env[match[2]] = value.String() + bareEscape.ReplaceAllString(match[4], "$1")
 	}
-	return env
+	return plain, exported
 }

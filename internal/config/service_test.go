@@ -13,7 +13,6 @@ import (
 func TestTheEnvironmentFileIsReadAsSystemdReadsIt(t *testing.T) {
 	got := parseEnv(`#NO=1
 ; NO=2
-export NO=3
 no assignment
   BARE = a $b # "c"  
 EMPTY=

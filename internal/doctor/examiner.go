@@ -51,6 +51,9 @@ type examined struct {
 	basis                 Basis
 	// tokenStamp changes with the token's file.
 	tokenStamp string
+	// services are the units for which facts.InForce was read.
+	services  []string
+	inForceAt drain.Instant
 }
 
 // Agent is what is examined. Only Jobs may wait for its loop.
@@ -191,6 +194,7 @@ func (e *Examiner) gather(ctx context.Context, how depth, askNomad bool) Facts {
 		facts.Witnesses, use = probeWitnesses(probeCtx, current.Setup, client, facts.Allocs)
 		// Slow witnesses must not use up systemd's time.
 		facts.System = readSystem(ctx, e.Units, use)
+		next.renewInForce(ctx, e.Units, how == thorough || now.Sub(next.inForceAt) >= tokenEvery)
 	}
 	probes.Wait()
 	// A caller that gave up has cut the probes short.

@@ -20,6 +20,7 @@ type Facts struct {
 	Certificates []Certificate
 	Witnesses    Witnesses
 	System       System
+	InForce      port.InForce
 }
 
 // Faults are what the agent knows at every moment, without asking anyone.
@@ -78,6 +79,8 @@ type System struct {
 	Units map[string]port.Placement
 	// The units in which the daemons really run. Each is empty if not known.
 	Nomad, Docker, Consul string
+	// Containerd is the unit of Docker's containerd, if that is not Docker's own.
+	Containerd string
 	// Slices are those that hold, or will hold, Nomad's containers.
 	Slices []string
 	// DelayCap is zero if logind cannot be asked.

@@ -37,6 +37,7 @@ func readSystem(ctx context.Context, systemd port.Units, use inUse) (s System) {
 		var dockerd daemon
 		s.Docker, dockerd = unitOf(ctx, systemd, found["dockerd"])
 		s.Slices = containerSlices(dockerd, use.Containers)
+		s.Containerd = containerdUnit(ctx, systemd, dockerd, found["containerd"])
 	}
 	s.Units, s.Err = systemd.Placements(ctx, slices.Concat(OwnUnits(), s.Slices, []string{use.NomadUnit})...)
 	return s
@@ -69,6 +70,9 @@ func findDaemons() map[string][]daemon {
 		}
 		// Unlike the command line, the name can be read of a process that hangs.
 		comm, _ := os.ReadFile(procFile(pid, "comm"))
+		if string(comm) == "containerd\n" {
+			found["containerd"] = append(found["containerd"], daemon{pid: pid})
+		}
 		for _, program := range []string{"nomad", "consul", "dockerd"} {
 			if !strings.HasPrefix(string(comm), program) {
 				continue
@@ -102,11 +106,23 @@ func unitOf(ctx context.Context, systemd port.Units, candidates []daemon) (unit 
 		name, err := systemd.UnitOf(ctx, d.pid)
 		if err == nil && strings.HasSuffix(name, ".service") && !strings.HasPrefix(name, "user@") {
 			return name, d
-		} else if err == nil && len(candidates) == 1 && !strings.HasPrefix(name, "user@") {
+		} else if err == nil && len(candidates) == 1 {
 			unit, chosen = name, d
 		}
 	}
 	return unit, chosen
+}
+
+// containerdUnit is empty if Docker runs its own, or if there are several to choose from.
+func containerdUnit(ctx context.Context, systemd port.Units, dockerd daemon, candidates []daemon) string {
+	if dockerd.pid == 0 || len(candidates) != 1 {
+		return ""
+	}
+	unit, _ := unitOf(ctx, systemd, candidates)
+	if docker, _ := systemd.UnitOf(ctx, dockerd.pid); docker == unit {
+		return ""
+	}
+	return unit
 }
 
 // flag returns the value of a long option.

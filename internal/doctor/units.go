@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 // drainhold's units.
@@ -26,17 +27,21 @@ func (e *examination) units() {
 		unheld = api.Warning
 	}
 	s := e.System
-	switch {
+	switch tooOld := port.CheckSystemd(e.InForce.Version); {
+	case tooOld != nil:
+		e.fail(api.SystemdTooOld, api.Critical, tooOld, "")
+		return
 	case s.Err != nil:
 		e.find(api.SystemdUnreachable, unheld, "drainhold's units cannot be checked: "+s.Err.Error(),
 			"run drainhold on a host with systemd; without it, run `drainhold drain` before each shutdown")
 		return
 	case !s.Units[HoldUnit].Loaded:
 		e.find(api.UnitsMissing, unheld, HoldUnit+" is not installed or is masked, so a shutdown that bypasses the delay lock is not held",
-			"install drainhold's package, or run `systemctl unmask "+HoldUnit+"`")
+			"install drainhold's package, or run `systemctl unmask "+HoldUnit+"`, which removes /etc/systemd/system/"+HoldUnit)
 	default:
 		e.unitStates()
 		e.order()
+		e.inForce()
 	}
 	e.lock()
 	e.slices()
@@ -57,9 +62,10 @@ func (e *examination) unitStates() {
 	case hold.State != "active":
 		e.find(api.UnitInactive, api.Critical, HoldUnit+" is "+hold.State+", so a shutdown that bypasses or outlasts the delay lock is not held",
 			"run `systemctl enable --now "+HoldUnit+"`")
-	case sweep.State != "active":
+	// systemd does not start a unit into a cycle.
+	case sweep.State != "active" && (e.InForce.Cycle == nil || !slices.Contains(e.InForce.Cycle.Units, SweepUnit)):
 		e.find(api.UnitInactive, api.Warning, SweepUnit+" is "+sweep.State+", so nothing stops the tasks in order if Nomad's servers cannot be reached",
-			"run `systemctl start "+SweepUnit+"`")
+			"run `systemctl start "+armUnit+"`; if the sweep is masked, remove /etc/systemd/system/"+SweepUnit+" first")
 	}
 
 	var disabled []string
@@ -79,7 +85,7 @@ func (e *examination) order() {
 	s := e.System
 	switch named := s.Units[e.Settings.NomadUnit].Name; {
 	case s.Nomad == "":
-	case !strings.HasSuffix(s.Nomad, ".service"):
+	case !systemService(s.Nomad):
 		e.find(api.NomadNotAService, api.Warning, "Nomad's client runs in "+s.Nomad+" and not as a service, so a shutdown may stop it before the drain has ended",
 			"run Nomad as a systemd service")
 	case s.Nomad != named:
@@ -90,7 +96,13 @@ func (e *examination) order() {
 		e.find(api.NomadUnitDiffers, api.Critical, "Nomad's client runs in "+s.Nomad+", but drainhold takes it to be "+e.Settings.NomadUnit, cure)
 	default:
 		e.orderAgainst(s.Nomad, api.Critical, true)
+		e.bootOrder()
 	}
+	if strings.HasSuffix(s.Docker, ".scope") {
+		e.find(api.UnitOrder, api.Warning, "Docker runs in "+s.Docker+" and not as a service, so a shutdown may stop it during the drain or the sweep",
+			"run it as a service, from /etc/systemd/system/docker.service if it has no unit")
+	}
+	e.orderAgainst(s.Containerd, api.Critical, false)
 	e.orderAgainst(s.Docker, api.Critical, false)
 	e.orderAgainst(s.Consul, api.Warning, false)
 }
@@ -104,6 +116,15 @@ func (e *examination) orderAgainst(unit string, severity api.Severity, isNomad b
 	}
 }
 
+// bootOrder leaves it to misordered's cure, if there is one, to name the line.
+func (e *examination) bootOrder() {
+	s := e.System
+	if boot := s.Units[BootUnit]; boot.Loaded && !slices.Contains(boot.Before, s.Nomad) && len(e.misordered(s.Nomad, true)) == 0 {
+		e.find(api.UnitOrder, api.Warning, s.Nomad+" does not wait for "+BootUnit+", so work that an interrupted sweep had stopped may count as done",
+			dropIns([]string{orderStep("Before", s.Nomad, BootUnit)}))
+	}
+}
+
 // misordered lists the lines that drainhold's units lack. Each must name the
 // other directly, because order does not pass through an inactive unit.
 func (e *examination) misordered(unit string, isNomad bool) (steps []string) {
@@ -113,15 +134,23 @@ func (e *examination) misordered(unit string, isNomad bool) (steps []string) {
 		if isNomad && name == SweepUnit {
 			relation, neighbours = "Before", own.Before
 		}
-		if own.Loaded && !slices.Contains(neighbours, unit) {
-			steps = append(steps, relation+"="+unit+" to "+name)
+		// The agent would only start later for it: the hold keeps those units running.
+		if own.Loaded && !slices.Contains(neighbours, unit) && (isNomad || name != AgentUnit) {
+			steps = append(steps, orderStep(relation, unit, name))
 		}
+	}
+	if boot := e.System.Units[BootUnit]; isNomad && len(steps) > 0 && boot.Loaded && !slices.Contains(boot.Before, unit) {
+		steps = append(steps, orderStep("Before", unit, BootUnit))
 	}
 	return steps
 }
 
+func orderStep(relation, other, own string) string {
+	return relation + "=" + other + " to " + own + ", in " + etcFile(own, "")
+}
+
 func dropIns(steps []string) string {
-	return "with `systemctl edit`, add under [Unit]: " + strings.Join(steps, "; ")
+	return "add under [Unit]: " + strings.Join(steps, "; ") + thenReload
 }
 
 func (e *examination) lock() {
@@ -132,8 +161,7 @@ func (e *examination) lock() {
 			"check that dbus.service and systemd-logind.service run; the agent takes the lock by itself")
 	case limit > 0 && limit < timeout:
 		e.find(api.DelayCapShort, api.Warning, fmt.Sprintf("logind ends the delay lock after %s, and the drain may need %s; the rest of it would run while other services are stopping", brief(limit), brief(timeout)),
-			fmt.Sprintf("set InhibitDelayMaxSec=%.0f or more under [Login] in the file that `systemd-analyze cat-config systemd/logind.conf` shows last, "+
-				"then run `systemctl kill -s HUP systemd-logind`", timeout.Seconds()))
+			fmt.Sprintf("set InhibitDelayMaxSec=%.0f or more under [Login] in %s, then run `systemctl kill -s HUP systemd-logind`", timeout.Seconds(), e.InForce.DelayFile))
 	}
 }
 
@@ -145,7 +173,7 @@ func (e *examination) slices() {
 	for _, name := range e.System.Slices {
 		if e.System.Units[name].StopsAtShutdown {
 			e.find(api.SliceStopsEarly, severity, "Docker puts containers in "+name+", which systemd stops, with all of them, as soon as a shutdown is past the delay lock",
-				"put DefaultDependencies=no under [Unit] in /etc/systemd/system/"+name+".d/drainhold.conf, then run `systemctl daemon-reload`")
+				"put DefaultDependencies=no, and no Conflicts=shutdown.target, under [Unit] in /etc/systemd/system/"+name+".d/drainhold.conf, then run `systemctl daemon-reload`")
 		}
 	}
 }

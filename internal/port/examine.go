@@ -13,6 +13,8 @@ type Units interface {
 	UnitOf(ctx context.Context, pid int) (string, error)
 	// DelayCap is how long logind lets a delay lock hold a shutdown.
 	DelayCap(context.Context) (time.Duration, error)
+	// InForce reads what bears on the next shutdown and boot of these units.
+	InForce(ctx context.Context, units ...string) InForce
 }
 
 // Placement is a unit's state and its place in the order of starts.
@@ -25,7 +27,7 @@ type Placement struct {
 	State, FileState string
 	// After and Before name only direct neighbours.
 	After, Before []string
-	// StopsAtShutdown is its DefaultDependencies.
+	// StopsAtShutdown is set if it conflicts with shutdown.target, as a unit does by default.
 	StopsAtShutdown bool
 }
 

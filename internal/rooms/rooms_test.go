@@ -82,6 +82,7 @@ var packages = map[string]row{
 	"internal/distro":    {room: tool},
 	"internal/bounded":   {room: tool},
 	"internal/probe":     {room: tool},
+	"internal/sdbus":     {room: tool},
 	"internal/text":      {room: tool},
 	"internal/textfile":  {room: tool},
 
@@ -94,6 +95,7 @@ var packages = map[string]row{
 	"systemd":             {room: adapter},
 	"internal/consul":     {room: adapter},
 	"internal/haproxy":    {room: adapter},
+	"internal/inforce":    {room: adapter},
 	"internal/pluginhost": {room: adapter},
 	"internal/procs":      {room: adapter},
 
