@@ -79,6 +79,11 @@ var (
 		dropIn("drainhold-hold.service", "[Service]\nTimeoutStopSec=2", "warning time_limit_short TimeoutStopSec"),
 		dropIn("drainhold-hold.service", "[Service]\nExecStop=\nExecStop=/bin/true", "critical unit_altered hook stop"),
 		dropIn("drainhold-hold.service", "[Unit]\nRequires=nomad.service", "warning unit_altered nomad.service"),
+		{
+			files: map[string]string{etcUnits + "runtime.service": "[Service]\nType=notify\nExecStart=/usr/bin/containerd\nKillMode=process\n" + atBoot},
+			do:    "systemctl stop --job-mode=ignore-requirements containerd; systemctl enable --now runtime",
+			undo:  "systemctl disable --now runtime; systemctl start containerd", want: []string{"critical unit_order After=runtime.service"},
+		},
 		{do: "mount -t tmpfs tmpfs /var/lib/drainhold", undo: "umount /var/lib/drainhold", want: []string{"warning journal_volatile /etc/fstab"}},
 		{do: "systemctl disable nomad", undo: "systemctl enable nomad", want: []string{"warning unit_disabled nomad.service"}},
 		{do: "systemctl mask drainhold-arm", undo: "systemctl unmask drainhold-arm", want: []string{"warning unit_disabled drainhold-arm.service"}},
