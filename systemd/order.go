@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/drainhold/drainhold/internal/sdbus"
 )
 
 // AddForThisBoot gives units a drop-in of that name with one line under [Unit], and has systemd
@@ -21,7 +23,7 @@ func AddForThisBoot(ctx context.Context, name string, lines map[string]string) e
 			return err
 		}
 	}
-	return withManager(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+	return sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		if err := conn.ReloadContext(ctx); err != nil {
 			return fmt.Errorf("systemd did not reload its units: %w", err)
 		}

@@ -83,6 +83,7 @@ var packages = map[string]row{
 	"internal/bounded":   {room: tool},
 	"internal/capped":    {room: tool},
 	"internal/probe":     {room: tool},
+	"internal/sdbus":     {room: tool},
 	"internal/text":      {room: tool},
 	"internal/textfile":  {room: tool},
 
@@ -96,6 +97,7 @@ var packages = map[string]row{
 	"internal/consul":     {room: adapter},
 	"internal/discovery":  {room: adapter},
 	"internal/haproxy":    {room: adapter},
+	"internal/inforce":    {room: adapter},
 	"internal/pluginhost": {room: adapter},
 	"internal/procs":      {room: adapter},
 
