@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -40,7 +41,7 @@ func (n *Node) Foresee(ctx context.Context, alloc drain.Alloc) (drain.Group, err
 		planCtx, cancel = context.WithTimeout(ctx, time.Until(end)/2)
 		defer cancel()
 	}
-	room, planErr := n.plan(planCtx, alloc, job, len(wants.here))
+	room, planErr := n.plan(planCtx, alloc, job, group, len(wants.here))
 	if planErr != nil || room.Lack != "" {
 		listed, err := n.roomByNodeList(ctx, wants)
 		if planErr != nil && err != nil {
@@ -70,9 +71,19 @@ func whyUnplanned(err error, alloc drain.Alloc) string {
 }
 
 // plan has the scheduler try the job as it is, but with this node ruled out.
-func (n *Node) plan(ctx context.Context, alloc drain.Alloc, job json.RawMessage, here int) (drain.Room, error) {
+func (n *Node) plan(ctx context.Context, alloc drain.Alloc, job json.RawMessage, group drain.Group, here int) (drain.Room, error) {
+	// A new version ends the canaries, which frees their room. So as many others are asked for.
+	live, canaries := 0, 0
+	for _, member := range group.Members {
+		if member.Live {
+			live++
+		}
+		if member.Live && member.Canary {
+			canaries++
+		}
+	}
 	elsewhere := wireConstraint{LTarget: "${node.unique.id}", Operand: "!=", RTarget: n.host.NodeID}
-	changed, err := constrained(job, elsewhere)
+	changed, err := constrained(job, elsewhere, alloc.Group, live)
 	if err != nil {
 		return drain.Room{}, err
 	}
@@ -90,7 +101,8 @@ func (n *Node) plan(ctx context.Context, alloc drain.Alloc, job json.RawMessage,
 	})
 	failure, failed := reply.FailedTGAllocs[alloc.Group]
 	// New allocations, such as reruns of finished batch work, are tried after those that must move.
-	short := min(here, failure.CoalescedFailures+1-reply.Annotations.DesiredTGUpdates[alloc.Group].Place)
+	added := max(0, reply.Annotations.DesiredTGUpdates[alloc.Group].Place-canaries)
+	short := min(here, failure.CoalescedFailures+1-added)
 	switch {
 	case err == nil && reply.JobModifyIndex == 0:
 		return drain.Room{}, errNoAnswer
@@ -104,23 +116,28 @@ func (n *Node) plan(ctx context.Context, alloc drain.Alloc, job json.RawMessage,
 // object passes on the fields that it does not change as they are, whatever Nomad's version.
 type object = map[string]json.RawMessage
 
-// constrained adds a constraint to a job, and has all its allocations updated at once.
-func constrained(job json.RawMessage, constraint wireConstraint) (object, error) {
+// constrained adds a constraint to a job, gives one group at least a count, and has all
+// its allocations updated at once.
+func constrained(job json.RawMessage, constraint wireConstraint, name string, count int) (object, error) {
 	var whole object
+	var spec wireJob
 	var parts struct {
-		Type        drain.JobType
 		Constraints []wireConstraint
 		TaskGroups  []object
 	}
-	if err := errors.Join(json.Unmarshal(job, &whole), json.Unmarshal(job, &parts)); err != nil || len(parts.TaskGroups) == 0 {
+	if err := errors.Join(json.Unmarshal(job, &whole), json.Unmarshal(job, &parts), json.Unmarshal(job, &spec)); err != nil || len(parts.TaskGroups) == 0 {
 		return nil, errNoAnswer
 	}
 	// Nomad takes a payload only with a dispatch.
 	delete(whole, "Payload")
 	delete(whole, "Update")
-	for _, group := range parts.TaskGroups {
-		if parts.Type == drain.Service {
+	for i, group := range parts.TaskGroups {
+		if drain.JobType(spec.Type) == drain.Service {
 			group["Update"] = json.RawMessage(`{"MaxParallel":0,"Canary":0}`)
+		}
+		if spec.TaskGroups[i].Name == name && spec.TaskGroups[i].Count < count {
+			group["Count"] = json.RawMessage(strconv.Itoa(count))
+			delete(group, "Scaling")
 		}
 	}
 	var constraintsErr, groupsErr error

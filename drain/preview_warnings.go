@@ -102,22 +102,27 @@ func (f *forecast) warnOfService(group []*tracked) {
 	p, width, last := sight.pacing(t), f.width(t, sight), f.courses[group[here-1].ID]
 	forced := f.budget.forceAt <= f.now
 	switch {
-	case last.fate == FateNowhere || sight.Stopped:
+	case sight.Stopped:
 		return
+	case p.Count == 1 && last.fate == FateNowhere:
+		f.warn(codeSingleInstance, t, "it is the service's only instance, so the whole service is down")
 	case p.Count == 1 && (t.keepsData() || len(t.Volumes)+len(t.HostVolumes) > 0):
 		f.warn(codeSingleInstance, t, "it is the service's only instance, so the service is down until its replacement is up; it has state, so plan for that downtime")
 	case p.Count == 1:
 		f.warn(codeSingleInstance, t, "it is the service's only instance, so the service is down until its replacement is up; if two can safely run at once, raise its count first")
-	case !forced && sight.canaries() > 0 && width > p.MaxParallel:
-		f.warn(codeCanaryCounted, t, fmt.Sprintf("Nomad's drainer counts a canary as an instance in service, so it would stop %d here at once; promote or fail the deployment first", min(width, here)))
 	case here < p.Count:
 	case forced || width >= here:
 		f.warn(codeAllInstances, t, fmt.Sprintf("all %d instances of the service are on this node and would stop at once, so it is down until their replacements are up", here))
 	case width > 0:
 		f.warn(codeAllInstances, t, fmt.Sprintf("all %d instances of the service are on this node; they move %d at a time, and without room elsewhere the service is down from the deadline on", here, width))
 	}
+	if !forced && sight.canaries() > 0 && min(width, here) > p.MaxParallel {
+		f.warn(codeCanaryCounted, t, fmt.Sprintf("Nomad's drainer counts a canary as an instance in service, so it would stop %d here at once; promote or fail the deployment first", min(width, here)))
+	}
 	switch {
 	case forced || last.turn < f.budget.forceAt:
+	case last.fate == FateNowhere && width > 0:
+		f.warn(codePacing, t, "once a replacement has found no room, the job's migrate pacing holds the rest until the deadline")
 	case p.MaxParallel == 0:
 		f.warn(codePacing, t, neverMigrates)
 	case width <= 0:

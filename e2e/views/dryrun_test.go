@@ -52,16 +52,25 @@ func startCanary(l *lab.Lab, node *lab.Client, job lab.Job) {
 }
 
 func TestDryRunWarnsOfEachHarmAndChangesNothing(t *testing.T) {
-	lab.Run(t, lab.Options{Clients: 1, NoDocker: true, ACL: true}, func(l *lab.Lab) {
+	lab.Run(t, lab.Options{NoDocker: true, ACL: true}, func(l *lab.Lab) {
 		node := l.Clients[0]
 		api := lab.Job{Name: "api", Count: 3, MinHealthy: 30 * time.Second}
 		node.Place(api, lab.Job{Name: "db", Namespace: "data"}, lab.Job{Name: "backup", Type: lab.Batch}, lab.Job{Name: "logs", Type: lab.System})
+		_, err := l.Nomad.Nodes().ToggleEligibility(l.Clients[1].ID, false, nil)
+		l.Must(err)
 		startCanary(l, node, api)
+		for _, alloc := range dryRun(l, node).Stages[0].Allocs {
+			if alloc.Type == drain.Service && (alloc.Fate != drain.FateNowhere || !alloc.RoomMayCome) {
+				l.Errorf("with the only other node out of service, the forecast is %+v", alloc)
+			}
+		}
+		_, err = l.Nomad.Nodes().ToggleEligibility(l.Clients[1].ID, true, nil)
+		l.Must(err)
 		batch := "batch_cut_short backup"
 		if l.NomadAtLeast("1.11") {
 			batch = "batch_lost backup"
 		}
-		always := []string{"all_instances api", "canary api", "single_instance db"}
+		always := []string{"all_instances api", "canary api", "canary_counted api", "single_instance db"}
 		proxy, before := node.Proxy(), node.Standing()
 
 		wantWarnings(l, dryRun(l, node), append(always, batch)...)
@@ -76,14 +85,14 @@ func TestDryRunWarnsOfEachHarmAndChangesNothing(t *testing.T) {
 		if files, _ := os.ReadDir(node.StateDir); len(files) > 0 {
 			l.Errorf("the dry runs left %v in the state directory", files)
 		}
-		if writes := proxy.Requests("^(PUT|POST|DELETE) "); len(writes) > 0 || node.Standing() != before {
+		if writes := proxy.Requests("^(PUT|POST|DELETE) "); len(writes) > len(proxy.Requests("^PUT /v1/job/.*/plan")) || node.Standing() != before {
 			l.Errorf("the dry runs changed the node: %v", writes)
 		}
 
 		node.Setenv("NOMAD_TOKEN", l.NewToken(`node { policy = "write" }
 agent { policy = "read" }
 namespace "default" { policy = "write" }`).SecretID)
-		wantWarnings(l, dryRun(l, node), "all_instances api", "canary api", batch, "hidden")
+		wantWarnings(l, dryRun(l, node), "all_instances api", "canary api", "canary_counted api", batch, "hidden")
 		node.Setenv("NOMAD_TOKEN", l.Token)
 
 		agent := startAgent(l, node)
@@ -100,7 +109,7 @@ namespace "default" { policy = "write" }`).SecretID)
 		})
 		readAsAnotherUser(l, node)
 
-		_, err := l.Nomad.Nodes().UpdateDrain(node.ID, &nomad.DrainSpec{Deadline: 10 * time.Minute, IgnoreSystemJobs: true}, false, nil)
+		_, err = l.Nomad.Nodes().UpdateDrain(node.ID, &nomad.DrainSpec{Deadline: 10 * time.Minute, IgnoreSystemJobs: true}, false, nil)
 		l.Must(err)
 		adopted := dryRun(l, node, "-force")
 		if !slices.ContainsFunc(adopted.Warnings, func(w drain.Warning) bool { return w.Code == "adopted" }) || *adopted.Deadline < 500 || len(adopted.Ignored) != 1 {
