@@ -29,23 +29,24 @@ type wireFailure struct {
 
 // Inquire reads the state of an allocation's task group across the cluster.
 func (n *Node) Inquire(ctx context.Context, alloc drain.Alloc) (drain.Group, error) {
-	group, _, err := n.inquire(ctx, alloc)
+	group, _, _, err := n.inquire(ctx, alloc)
 	return group, err
 }
 
-func (n *Node) inquire(ctx context.Context, alloc drain.Alloc) (group drain.Group, members []wireAlloc, err error) {
-	job, members, err := n.readGroup(ctx, alloc)
+func (n *Node) inquire(ctx context.Context, alloc drain.Alloc) (group drain.Group, job wireJob, members []wireAlloc, err error) {
+	job, members, err = n.readGroup(ctx, alloc)
 	i := slices.IndexFunc(job.TaskGroups, func(g wireGroup) bool { return g.Name == alloc.Group })
 	if group.Stopped = job.Stop || (len(job.TaskGroups) > 0 && i < 0); err != nil || group.Stopped {
-		return group, nil, err
+		return group, job, nil, err
 	}
+	group.Service = drain.JobType(job.Type) == drain.Service
 	if i >= 0 {
 		spec := job.TaskGroups[i]
 		group.Pacing = &drain.Pacing{Count: spec.Count, MaxParallel: spec.Migrate.MaxParallel, MinHealthy: spec.Migrate.MinHealthyTime}
 	}
 	draining, err := n.ineligibleNodes(ctx, members)
 	if err != nil {
-		return drain.Group{}, nil, err
+		return drain.Group{}, job, nil, err
 	}
 	newest := map[string]*wireAlloc{}
 	for i, member := range members {
@@ -68,7 +69,7 @@ func (n *Node) inquire(ctx context.Context, alloc drain.Alloc) (group drain.Grou
 		})
 	}
 	group.Blocked, err = n.blockedReason(ctx, alloc)
-	return group, members, err
+	return group, job, members, err
 }
 
 // readGroup reads a job and one group's allocations. A purged job reads as stopped.

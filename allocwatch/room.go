@@ -17,9 +17,14 @@ import (
 // Foresee is Inquire, with whether the group's allocations on this node would fit on others.
 // It asks Nomad's scheduler, which changes nothing. If it may not, it goes by the node list.
 func (n *Node) Foresee(ctx context.Context, alloc drain.Alloc) (drain.Group, error) {
-	group, members, err := n.inquire(ctx, alloc)
+	group, spec, members, err := n.inquire(ctx, alloc)
 	if err != nil || group.Stopped {
 		return group, err
+	}
+	if group.Service {
+		if group.Rollout, err = n.rollout(ctx, alloc, spec); err != nil {
+			return drain.Group{}, err
+		}
 	}
 	// The whole job holds secrets. It goes back to Nomad, and nowhere else.
 	job, err := getJob[json.RawMessage](ctx, n.client, alloc.Namespace, alloc.Job)
@@ -42,6 +47,9 @@ func (n *Node) Foresee(ctx context.Context, alloc drain.Alloc) (drain.Group, err
 		defer cancel()
 	}
 	room, planErr := n.plan(planCtx, alloc, job, group, len(wants.here))
+	if planErr == nil && room.Lack == "" && group.Rollout != "" {
+		room, planErr = n.planAsItRuns(planCtx, alloc, group, len(wants.here))
+	}
 	if planErr != nil || room.Lack != "" {
 		listed, err := n.roomByNodeList(ctx, wants)
 		if planErr != nil && err != nil {

@@ -48,12 +48,12 @@ type wireAlloc struct {
 }
 
 type wireJob struct {
-	Type            string
-	Priority        int
-	Stop            bool
-	JobModifyIndex  uint64
-	ConsulNamespace string
-	TaskGroups      []wireGroup
+	Type                                 string
+	Priority                             int
+	Stop                                 bool
+	Version, CreateIndex, JobModifyIndex uint64
+	ConsulNamespace                      string
+	TaskGroups                           []wireGroup
 }
 
 type wireGroup struct {

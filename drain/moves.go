@@ -41,25 +41,26 @@ func (r *run) undecided(t *tracked) bool {
 
 // mayYetStay reports whether the system jobs must wait a moment to learn if they are still needed.
 func (r *run) mayYetStay(workloads []*tracked) bool {
-	return slices.ContainsFunc(workloads, func(t *tracked) bool { return t.precious() && r.undecided(t) })
+	return slices.ContainsFunc(workloads, func(t *tracked) bool { return r.precious(t) && r.undecided(t) })
 }
 
 // moveByHand stops what is due. Each job's room is forecast alone, so precious work
 // goes one group at a time and before the rest, on a forecast that saw the last placement.
 func (r *run) moveByHand(allocs []*tracked, pastDeadline bool) {
+	held := false
 	for _, t := range allocs {
 		if t.listed && t.wanted() && (t.Marked || r.stopSent(t)) {
 			r.notePlacing(t, r.now)
+			held = held || (r.precious(t) && !pastDeadline)
 		}
 		if pastDeadline && t.batch() && t.unmoved() && r.takesDowntime() && r.againstKeeping() != "" {
 			r.tellIfUnkept(t)
 		}
 	}
 	groups := groupsOf(allocs, func(t *tracked) bool { return r.undecided(t) && (pastDeadline || !t.batch()) })
-	held := false
 	for _, precious := range [...]bool{true, false} {
 		for _, waiting := range groups {
-			if waiting[0].precious() != precious {
+			if r.precious(waiting[0]) != precious {
 				continue
 			}
 			if due := r.dueOf(waiting, pastDeadline); precious {

@@ -123,7 +123,7 @@ func (f *forecast) pace(group []*tracked, sight *foresight, deadline Instant) {
 	for nth, t := range group {
 		c := f.courses[t.ID]
 		switch {
-		case t.Unstarted && !t.keepsData():
+		case t.Unstarted && !t.keepsData() && !t.preparing():
 			c.turn = f.now.Add(stallAfter + usualRelease)
 		case width > 0 && nth < placed+width:
 			c.turn = f.now.Add(start + time.Duration(nth/width)*round)

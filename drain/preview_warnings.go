@@ -58,7 +58,7 @@ func (f *forecast) warnOfHarms(tier tier) {
 		case len(group) > 0 && group[0] == t:
 			f.warnOfService(group)
 		}
-		if t.unmoved() && t.Type == Service && t.Unstarted && !t.keepsData() {
+		if t.unmoved() && t.Type == Service && t.Unstarted && !t.keepsData() && !t.preparing() {
 			f.warn(codeNeverStarted, t, "it has never started, so Nomad's drainer would wait for it; drainhold would stop it")
 		}
 	}

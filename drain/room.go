@@ -33,8 +33,13 @@ func (t *tracked) needsRoom() bool {
 	return t.unmoved() && (t.Type == Service || t.Type == Batch) && t.stage() == Workloads
 }
 
-// precious reports whether data or work is lost if it is stopped and no replacement is placed at once.
-func (a Alloc) precious() bool { return a.keepsData() || a.batch() }
+// precious reports whether data, work or an instance is lost if it is stopped and no replacement is placed at once.
+func (m *Machine) precious(t *tracked) bool { return t.keepsData() || t.batch() || m.inRollout(t) }
+
+func (m *Machine) inRollout(t *tracked) bool {
+	f := m.foresights[t.groupKey()]
+	return f != nil && f.Rollout != ""
+}
 
 // Foresee has Nomad asked where each workload could go, for [Machine.Preview].
 // [Machine.Foreseen] tells when that is done.
@@ -123,6 +128,8 @@ func (r *run) tie(t *tracked, g Group) string {
 		return stickyOnly
 	case t.Type == Service && r.Request.NoDeadline && g.Pacing != nil && g.Pacing.MaxParallel == 0:
 		return neverMigrates
+	case g.Rollout == RolloutHalted && g.Room.Partial != "":
+		return "its deployment has failed or is paused, so Nomad would never replace it if it found no room at once, and " + g.Room.Partial
 	}
 	return r.diskRisk(t)
 }

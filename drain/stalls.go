@@ -132,10 +132,19 @@ func (r *run) inquire(t *tracked, pause time.Duration) {
 	}
 }
 
+// preparing reports whether a prestart task is at work, which a stop could leave half done.
+func (a Alloc) preparing() bool {
+	return a.Unstarted && slices.ContainsFunc(a.Tasks, func(task Task) bool { return task.State == TaskRunning && !task.Sidecar && !task.Poststop })
+}
+
 // cureUnstarted frees a group from an allocation for whose health Nomad's drainer would wait.
 // One with a disk may be fetching it, and is the only way to that data.
 func (r *run) cureUnstarted(t *tracked) {
-	if t.Unstarted && !t.keepsData() && r.dueOrWake(max(r.From, t.firstSeen).Add(stallAfter)) {
+	switch {
+	case !t.Unstarted || t.keepsData() || !r.dueOrWake(max(r.From, t.firstSeen).Add(stallAfter)):
+	case t.preparing():
+		r.stall(t, codeNeverStarted, "its prestart task still runs, and Nomad waits for its health, or its healthy_deadline, before it moves it")
+	default:
 		r.stall(t, codeNeverStarted, "it has never started, so it serves nobody, and Nomad waits for its health before it moves it")
 		r.stop(t, Event{Kind: KindCure, Code: codeStop, Message: "asking Nomad to stop it"})
 	}

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -109,6 +110,8 @@ func (r *run) whySpare() string {
 			return t.Ref().String() + " would lose its disk if its replacement found no room"
 		case t.Type == Service && f != nil && f.hasCanary():
 			return "it would count a canary of " + t.Ref().String() + " as an instance in service"
+		case r.inRollout(t):
+			return t.Ref().String() + " would not be replaced during its deployment if it found no room at once"
 		}
 	}
 	return ""
@@ -119,6 +122,7 @@ func (r *run) weighRoom() {
 	if !r.takesDowntime() && !r.insistsOnRoom() {
 		return
 	}
+	r.keepAsBefore()
 	stuck := map[groupKey]Stay{}
 	for _, waiting := range groupsOf(r.sorted, func(t *tracked) bool { return t.waitsForTurn() && r.kept[t.ID] == "" && !r.stopSent(t) }) {
 		reasons, lacking := r.obstacles(waiting, r.foresightOrAsk(waiting[0], max(r.foreseeingAt, r.resumedAt)))
@@ -137,12 +141,24 @@ func (r *run) weighRoom() {
 	}
 }
 
+// keepAsBefore has the shutdown that follows a reboot's drain leave what that drain has left.
+func (r *run) keepAsBefore() {
+	if !r.Request.Shutdown || r.Request.Follows == "" || r.last == nil || !r.last.Request.Reboot || r.last.Verdict == nil {
+		return
+	}
+	for _, stay := range r.last.Verdict.Staying {
+		if t := r.allocs[stay.Alloc.ID]; t != nil && t.unmoved() && t.stage() == Workloads && r.kept[t.ID] == "" {
+			r.keep(t, stay.Reason)
+		}
+	}
+}
+
 // giveUpIfStuck ends a reboot's drain. Once work has been stopped, the scheduler gets
 // some time to find room after all.
 func (r *run) giveUpIfStuck(stuck map[groupKey]Stay) {
 	for _, t := range r.sorted {
-		if g := r.groups[t.groupKey()]; g != nil && g.Blocked != "" && r.harmed(t, codeNoReplacement) && !r.placedLater(t) {
-			stuck[t.groupKey()] = Stay{t.Ref(), noRoom + g.Blocked}
+		if g := r.groups[t.groupKey()]; g != nil && !g.Stopped && r.harmed(t, codeNoReplacement) && !r.placedLater(t) {
+			stuck[t.groupKey()] = Stay{t.Ref(), noRoom + cmp.Or(g.Blocked, "Nomad has placed no replacement")}
 		}
 	}
 	for _, group := range groupsOf(r.sorted, func(t *tracked) bool { return t.Type == Service }) {
@@ -166,7 +182,7 @@ func (r *run) giveUpIfStuck(stuck map[groupKey]Stay) {
 func (r *run) keep(t *tracked, reason string) bool {
 	against := r.againstKeeping()
 	switch {
-	case against == "" && t.Type == Service && len(t.Volumes) > 0 && !t.keepsData():
+	case against == "" && t.Type == Service && len(t.Volumes) > 0 && !r.precious(t):
 		// The host may not come back, and its claim would hold the volume.
 		return false
 	case against != "":

@@ -71,9 +71,21 @@ type Group struct {
 	// Pacing is that of the job's current version, by which Nomad goes. Without it,
 	// an allocation's own copy of the job counts.
 	Pacing *Pacing
-	// Room is set only in the answer to a Foresee.
-	Room Room
+	// Service is set for a service job.
+	Service bool
+	// Room and Rollout are set only in the answer to a Foresee.
+	Room    Room
+	Rollout Rollout
 }
+
+// Rollout is a state of a deployment in which Nomad replaces a stopped allocation at once or not at all.
+type Rollout string
+
+// The states. Any other is empty.
+const (
+	RolloutCanary Rollout = "canary" // its canaries await promotion
+	RolloutHalted Rollout = "halted" // it has failed or is paused
+)
 
 // Pacing is a group's size and its migrate block.
 type Pacing struct {

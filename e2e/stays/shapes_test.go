@@ -31,6 +31,8 @@ func onBothVersions(t *testing.T, opts lab.Options, scenario func(*lab.Lab)) {
 	t.Parallel()
 	for _, opts.Nomad = range lab.Matrix([]string{"1.11.3"}, "1.9.7") {
 		opts := opts
+		// In a guest, which has no cgroup controllers, this version starts no raw_exec task.
+		opts.AllInDocker = opts.Nomad == "1.9.7" && opts.ServerHCL == shortReboot
 		t.Run(opts.Nomad, func(t *testing.T) { lab.Run(t, opts, scenario) })
 	}
 }

@@ -116,5 +116,8 @@ func replaced(alloc drain.Ref, group drain.Group) bool {
 	}
 	succeeded := slices.ContainsFunc(group.Members, func(m drain.Member) bool { return m.ID == own.Successor && m.Live && !m.Down })
 	starting := slices.ContainsFunc(group.Members, func(m drain.Member) bool { return m.Live && m.Down })
-	return group.Stopped || succeeded || (group.Blocked == "" && !starting && !own.Unhealthy)
+	// While a deployment is halted, Nomad leaves an instance missing with no blocked evaluation.
+	live := slices.DeleteFunc(slices.Clone(group.Members), func(m drain.Member) bool { return !m.Live || m.Canary })
+	short := group.Service && group.Pacing != nil && len(live) < group.Pacing.Count
+	return group.Stopped || succeeded || (group.Blocked == "" && !starting && !short && !own.Unhealthy)
 }

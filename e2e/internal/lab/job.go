@@ -97,6 +97,9 @@ func (j Job) isOnEveryNode() bool { return j.Type == System || j.Type == SysBatc
 func (l *Lab) Spec(job Job) *nomad.Job {
 	job.Type = cmp.Or(job.Type, Service)
 	job.Driver = cmp.Or(job.Driver, defaultDriver(l.Docker != nil))
+	if l.opts.AllInDocker {
+		job.Driver = DockerDriver
+	}
 	if len(job.Tasks) == 0 {
 		job.Tasks = []Task{{}}
 	}

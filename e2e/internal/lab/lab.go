@@ -35,6 +35,8 @@ type Options struct {
 
 	// NeedDocker skips the scenario where Docker cannot run, and NoDocker leaves Docker out.
 	NeedDocker, NoDocker bool
+	// AllInDocker runs every job's tasks in Docker, whatever driver the job names.
+	AllInDocker bool
 	// DockerIfPossible goes on without Docker if it is installed but cannot run a container.
 	DockerIfPossible bool
 	// KeepContainers turns Nomad's removal of exited containers off.
@@ -156,7 +158,7 @@ func (l *Lab) provide() {
 func (l *Lab) startCluster() {
 	l.Helper()
 	l.createLAN()
-	withDocker := !l.opts.NoDocker && l.opts.Clients > 0 && l.lacks(dockerPrograms...) == ""
+	withDocker := (!l.opts.NoDocker || l.opts.AllInDocker) && l.opts.Clients > 0 && l.lacks(dockerPrograms...) == ""
 	if withDocker {
 		l.startDocker()
 		if l.opts.DockerIfPossible {
