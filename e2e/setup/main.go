@@ -16,7 +16,7 @@ func main() {
 	defer stop()
 
 	complete := true
-	for _, step := range []func(context.Context) error{installPackages, fetchNomad, fetchConsul, fetchPromtool, buildGuest} {
+	for _, step := range []func(context.Context) error{installPackages, fetchNomad, fetchConsul, fetchPodman, fetchPromtool, buildGuest} {
 		if err := step(ctx); err != nil {
 			fmt.Fprintln(os.Stderr, "setup:", err)
 			complete = false
@@ -50,6 +50,11 @@ func fetchNomad(ctx context.Context) error {
 
 func fetchConsul(ctx context.Context) error {
 	_, err := provision.Consul(ctx)
+	return err
+}
+
+func fetchPodman(ctx context.Context) error {
+	_, err := provision.Podman(ctx)
 	return err
 }
 

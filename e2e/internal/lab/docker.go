@@ -9,15 +9,19 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 
 	docker "github.com/fsouza/go-dockerclient"
 )
 
-// The images that each Docker in the lab has. Both run labtask.
+// The images that each Docker in the lab has. All run labtask.
 const (
 	TaskImage  = "labtask:1"
 	PauseImage = "labpause:1"
+	// These two have a stop signal of their own: 3, and SIGRTMIN+3.
+	QuitImage     = "labtask:quit"
+	RealTimeImage = "labtask:real-time"
 )
 
 const cniPlugins = "/usr/lib/cni"
@@ -121,19 +125,30 @@ func ping(client *docker.Client) error {
 	return client.PingWithContext(ctx)
 }
 
-func (l *Lab) loadImages(client *docker.Client) {
+// imageArchive holds all the images, each with a prefix to its name.
+func (l *Lab) imageArchive(prefix string) []byte {
 	l.Helper()
 	program, err := os.ReadFile(l.Build(labtaskPackage))
 	l.Must(err)
 	layer := l.archive(map[string][]byte{"labtask": program})
-	image := l.archive(map[string][]byte{
-		"layer.tar": layer,
-		"config.json": fmt.Appendf(nil,
-			`{"architecture":%q,"os":"linux","config":{"Entrypoint":["/labtask"]},"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`,
-			runtime.GOARCH, sha256.Sum256(layer)),
-		"manifest.json": fmt.Appendf(nil,
-			`[{"Config":"config.json","Layers":["layer.tar"],"RepoTags":[%q,%q]}]`, TaskImage, PauseImage),
-	})
+	files := map[string][]byte{"layer.tar": layer}
+	var manifest []string
+	for i, image := range []struct{ name, stopSignal string }{
+		{TaskImage, ""}, {PauseImage, ""}, {QuitImage, "3"}, {RealTimeImage, "SIGRTMIN+3"},
+	} {
+		config := fmt.Sprintf("config%d.json", i)
+		files[config] = fmt.Appendf(nil,
+			`{"architecture":%q,"os":"linux","config":{"Entrypoint":["/labtask"],"StopSignal":%q},"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`,
+			runtime.GOARCH, image.stopSignal, sha256.Sum256(layer))
+		manifest = append(manifest, fmt.Sprintf(`{"Config":%q,"Layers":["layer.tar"],"RepoTags":[%q]}`, config, prefix+image.name))
+	}
+	files["manifest.json"] = []byte("[" + strings.Join(manifest, ",") + "]")
+	return l.archive(files)
+}
+
+func (l *Lab) loadImages(client *docker.Client) {
+	l.Helper()
+	image := l.imageArchive("")
 	var output bytes.Buffer
 	l.Must(client.LoadImage(docker.LoadImageOptions{InputStream: bytes.NewReader(image), OutputStream: &output}))
 	if _, err := client.InspectImage(TaskImage); err != nil {

@@ -67,6 +67,9 @@ func (l *Lab) AddGuests(count int, opts GuestOptions) []*Guest {
 	for _, guest := range guests {
 		guest.WaitBooted()
 		l.loadImages(guest.Docker)
+		if l.opts.Podman {
+			guest.Exec(append([]string{"podman"}, l.podmanLoad(guestPodmanSettings)...)...).WantExit(0)
+		}
 		guest.connect()
 		if guest.Consul != nil {
 			l.Retry(guest.Name+"'s Consul", guest.Consul.inCatalog)

@@ -3,9 +3,7 @@ package lab
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
 )
 
 // nomadUnit behaves as the unit in Nomad's package: it is not ordered against Docker or Consul,
@@ -66,6 +64,9 @@ func (l *Lab) installGuest(image string, opts GuestOptions) *Guest {
 	if l.opts.Consul {
 		g.installConsul()
 		config.Consul = &g.Consul.access
+	}
+	if l.opts.Podman {
+		g.installPodman()
 	}
 	g.installNomad(config, opts.ClientHCL)
 	for path, content := range opts.Files {
@@ -130,10 +131,7 @@ func (g *Guest) installConsul() {
 func (g *Guest) installService(name, program, unit string) {
 	l := g.lab
 	l.Helper()
-	target := filepath.Join("/usr/bin", name)
-	g.WriteFile(target, "")
-	l.Must(syscall.Mount(program, g.Path(target), "", syscall.MS_BIND, ""))
-	l.Must(syscall.Mount("", g.Path(target), "", syscall.MS_BIND|syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
+	l.mountReadOnly(program, g.Path("/usr/bin", name), 0)
 
 	unitFile := "/lib/systemd/system/" + name + ".service"
 	g.WriteFile(unitFile, unit)

@@ -25,6 +25,7 @@ type Driver string
 // The drivers that a Task can use.
 const (
 	DockerDriver Driver = "docker"
+	PodmanDriver Driver = "podman"
 	RawExec      Driver = "raw_exec"
 )
 
@@ -75,6 +76,8 @@ type Job struct {
 type Task struct {
 	Name   string // default "task", then "task2" and so on
 	Driver Driver
+	// Image is TaskImage by default.
+	Image string
 	// StopTakes is the time from the signal to a clean exit.
 	StopTakes     time.Duration
 	IgnoreSignals bool
@@ -185,7 +188,8 @@ func (l *Lab) taskSpec(job Job, index int) *nomad.Task {
 		fmt.Sprint("-finish-after=", task.FinishAfter), fmt.Sprint("-exit-code=", task.ExitCode),
 	}
 	serves := index == 0 && (job.Register != "" || job.Bridge)
-	inContainer := spec.Driver == string(DockerDriver)
+	inPodman := spec.Driver == string(PodmanDriver)
+	inContainer := inPodman || spec.Driver == string(DockerDriver)
 	if serves && (inContainer || job.Bridge) {
 		args = append(args, "-http=:${NOMAD_PORT_http}")
 	} else if serves {
@@ -195,8 +199,12 @@ func (l *Lab) taskSpec(job Job, index int) *nomad.Task {
 	if !inContainer {
 		return spec.SetConfig("command", l.Path("bin", "labtask"))
 	}
-	if serves && !job.Bridge {
+	image := cmp.Or(task.Image, TaskImage)
+	if inPodman {
+		image = localImages + image
+		spec.SetConfig("network_mode", "none")
+	} else if serves && !job.Bridge {
 		spec.SetConfig("ports", []string{"http"})
 	}
-	return spec.SetConfig("image", TaskImage).SetConfig("volumes", []string{l.Path("shared") + ":" + l.Path("shared")})
+	return spec.SetConfig("image", image).SetConfig("volumes", []string{l.Path("shared") + ":" + l.Path("shared")})
 }

@@ -41,6 +41,10 @@ type Options struct {
 	KeepContainers bool
 	// Bridge allows jobs with CNI bridge networking. It implies NeedDocker.
 	Bridge bool
+	// Podman gives the clients and guests Podman, with Nomad's driver for it.
+	Podman bool
+	// RootlessPodman has an ordinary user run Nomad and the clients' Podman, on the driver's default socket.
+	RootlessPodman bool
 
 	// Consul starts a Consul server, and an agent for each client and guest. The other two imply it.
 	Consul, ConsulACL, ConsulTLS bool
@@ -76,6 +80,8 @@ type Lab struct {
 	Cert Cert
 	// Docker is shared by the Clients, and nil in a lab without it.
 	Docker *Docker
+	// Podman is shared by the Clients, and nil in a lab without it.
+	Podman *Podman
 	// Consul talks to the ConsulServer, with ConsulToken. All are unset in a lab without Consul.
 	Consul       *consul.Client
 	ConsulServer *ConsulAgent
@@ -150,6 +156,9 @@ func (l *Lab) provide() {
 		}
 		l.consulBin = program.Path
 	}
+	if l.opts.Podman {
+		l.providePodman()
+	}
 	l.Build(labtaskPackage)
 }
 
@@ -162,6 +171,9 @@ func (l *Lab) startCluster() {
 		if l.opts.DockerIfPossible {
 			l.dropBrokenDocker()
 		}
+	}
+	if l.opts.Podman && l.opts.Clients > 0 {
+		l.startPodman()
 	}
 	if l.opts.Consul {
 		l.startConsulServer()

@@ -56,6 +56,9 @@ func (n *Node) WaitReady() {
 	if n.Docker != nil {
 		drivers = append(drivers, DockerDriver)
 	}
+	if n.lab.opts.Podman {
+		drivers = append(drivers, PodmanDriver)
+	}
 	n.lab.Retry(n.Name+" to be ready", func() error {
 		node, _, err := n.lab.anyServer().Nodes().Info(n.ID, nil)
 		if err != nil {

@@ -167,6 +167,9 @@ func (l *Lab) newClient(index int, config *agentConfig, extraHCL ...string) *Cli
 		dockerHost, client.Docker = l.Docker.Host, l.Docker.API
 	}
 	config.Client = l.newClientConfig(index, dockerHost)
+	if l.Podman != nil && !l.opts.RootlessPodman {
+		config.Client.PodmanSocket = l.Podman.Socket
+	}
 	if l.opts.Consul {
 		client.Consul = l.startConsulAgent(index)
 		config.Consul = &client.Consul.access
@@ -196,7 +199,7 @@ func (l *Lab) nomadProcess(config *agentConfig, extraHCL ...string) *Process {
 		_, err := l.impatientClient(l.nomadURL(config)).Agent().Health()
 		return err
 	}, l.nomadBin, "agent", "-config", l.Path(config.Name, "config"))
-	if l.isPowerlessRoot() {
+	if l.isPowerlessRoot() || l.opts.RootlessPodman {
 		p.user = &syscall.Credential{Uid: sandbox.Nobody, Gid: sandbox.Nobody}
 		l.Must(filepath.WalkDir(l.Path(config.Name), func(path string, _ fs.DirEntry, err error) error {
 			return errors.Join(err, os.Chown(path, sandbox.Nobody, sandbox.Nobody))
@@ -211,7 +214,7 @@ func (l *Lab) isPowerlessRoot() bool { return l.box.Mode == sandbox.Shared && os
 // shareWithNobody copies Nomad out of root's cache, where only root can reach it.
 func (l *Lab) shareWithNobody() {
 	l.Helper()
-	if l.isPowerlessRoot() {
+	if l.isPowerlessRoot() || l.opts.RootlessPodman {
 		l.sh("cp", l.nomadBin, l.Path("bin", "nomad"))
 		l.nomadBin = l.Path("bin", "nomad")
 	}

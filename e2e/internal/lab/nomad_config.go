@@ -34,6 +34,8 @@ type clientConfig struct {
 	CgroupParent     string
 	Docker           string
 	KeepContainers   bool
+	// PluginDir has Podman's driver, and PodmanSocket is empty for its default.
+	PluginDir, PodmanSocket string
 }
 
 // The fingerprints of clouds would ask their metadata addresses.
@@ -141,6 +143,19 @@ plugin "docker" {
   }
 }
 {{- end}}
+{{- if .PluginDir}}
+plugin_dir = "{{.PluginDir}}"
+plugin "nomad-driver-podman" {
+  config {
+    {{- if .PodmanSocket}}
+    socket_path = "unix://{{.PodmanSocket}}"
+    {{- end}}
+    gc {
+      container = {{not .KeepContainers}}
+    }
+  }
+}
+{{- end}}
 {{- end}}
 `))
 
@@ -174,6 +189,9 @@ func (l *Lab) newClientConfig(index int, dockerHost string) *clientConfig {
 	}
 	if dockerHost != "" {
 		config.Drivers += ",docker"
+	}
+	if l.opts.Podman {
+		config.Drivers, config.PluginDir = config.Drivers+",podman", l.Path("bin", "plugins")
 	}
 	// Older clients remove the cgroups of tasks that they do not know.
 	if index > 0 && !l.NomadAtLeast("1.7") {

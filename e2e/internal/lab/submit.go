@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 )
@@ -154,7 +155,8 @@ func (l *Lab) checkStarted(spec *nomad.Job, stub *nomad.AllocationListStub) erro
 		}
 		state := stub.TaskStates[task.Name]
 		// Only labtask says when it is ready for signals, and Edit may have put in another program.
-		isLabtask := task.Config["image"] == TaskImage || task.Config["command"] == l.Path("bin", "labtask")
+		image, _ := task.Config["image"].(string)
+		isLabtask := strings.Contains(image, "labtask:") || task.Config["command"] == l.Path("bin", "labtask")
 		if state == nil || state.StartedAt.IsZero() || isLabtask && len(started.Task(task.Name)) == 0 {
 			return fmt.Errorf("task %s of %s has not started: %q", task.Name, stub.Name, history(state))
 		}

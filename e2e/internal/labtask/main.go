@@ -23,10 +23,13 @@ var (
 	httpAddr      = flag.String("http", "", "serve the allocation's ID on this `address`; ?wait=2s slows a reply")
 )
 
+// realTime3 is SIGRTMIN+3.
+const realTime3 = syscall.Signal(37)
+
 func main() {
 	flag.Parse()
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, realTime3)
 	if *httpAddr != "" {
 		serve(*httpAddr)
 	}
