@@ -82,6 +82,7 @@ type examinedLink struct {
 
 func (l examinedLink) Client() doctor.Client {
 	c := doctor.Client{Host: l.host, Facts: l.Node.Facts(), Node: l.Node, Docker: l.docker(), CheckConsul: l.CheckConsul}
+	c.Podman = doctor.Podman{Runtime: l.Podman.Podman, Endpoints: l.Podman.Endpoints, InUse: l.usesPodman()}
 	_, c.TwoDockers = l.witnesses["nomad-docker"]
 	if node := l.agent.cached.Load().status.Node; node != nil {
 		c.Unhealthy = node.UnhealthyDrivers

@@ -91,6 +91,9 @@ func (a *Agent) runChecks(ctx context.Context, l *link, drivers []string) error 
 			return fmt.Errorf("Docker (%w)", err) //nolint:staticcheck // A name.
 		}
 	}
+	if err := l.awaitPodman(ctx, drivers); err != nil {
+		return err
+	}
 	for _, check := range a.config().Boot.Checks {
 		if err := probe.Check(check).Run(ctx); err != nil {
 			return fmt.Errorf("check %q to pass (%w)", check.Name, err)

@@ -40,6 +40,7 @@ type link struct {
 	saved bool
 	// dockerSeen is set if Docker has been in use since boot.
 	dockerSeen atomic.Bool
+	podmanSeen atomic.Bool
 	witnesses  map[string]witness.Witness
 	// ctx ends when the link is replaced, and stopWatching ends its blocking queries.
 	ctx          context.Context
@@ -81,7 +82,9 @@ func (a *Agent) attach(s *setup, host port.Host) *link {
 	l.ctx, l.cancel = context.WithCancel(a.ctx)
 	seenIn, _ := dockerKey.Get(a.journal)
 	l.dockerSeen.Store(seenIn == a.clock.Boot())
-	l.Link = s.Link(host, wiring.InUse{Docker: l.dockerSeen.Load, Consul: func() bool { return a.consulSeen.Load() || l.Node.Facts().Consul }})
+	l.Link = s.Link(host, wiring.InUse{Docker: l.dockerSeen.Load, Podman: l.usesPodman, Consul: func() bool { return a.consulSeen.Load() || l.Node.Facts().Consul }})
+	podmanSeenIn, _ := podmanKey.Get(a.journal)
+	a.notePodman(l, podmanSeenIn)
 	for _, w := range l.Witnesses {
 		l.witnesses[w.Source().Name] = w
 	}
@@ -107,6 +110,7 @@ func (a *Agent) noteSystemsInUse() {
 	if l == nil {
 		return
 	}
+	a.notePodman(l, "")
 	facts := l.Node.Facts()
 	if facts.Consul {
 		a.consulSeen.Store(true)

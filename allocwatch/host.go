@@ -110,6 +110,8 @@ func (c *Client) Identify(ctx context.Context) (Host, error) {
 	for _, plugin := range config.Plugins {
 		if plugin.Name == "docker" {
 			readDockerConfig(&host, plugin.Config)
+		} else if strings.Contains(plugin.Name, "podman") {
+			readPodmanConfig(&host, plugin.Config)
 		}
 	}
 

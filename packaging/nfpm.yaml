@@ -30,6 +30,8 @@ contents:
   - {src: systemd/*.timer, dst: /usr/lib/systemd/system/, file_info: *plain}
   - {src: systemd/drainhold.preset, dst: /usr/lib/systemd/system-preset/50-drainhold.preset, file_info: *plain}
   - {src: systemd/logind.conf, dst: /usr/lib/systemd/logind.conf.d/zz-drainhold.conf, file_info: *plain}
+  - {dst: /usr/lib/systemd/system/nomad.slice.d, type: dir, file_info: *directory}
+  - {src: systemd/nomad.slice.d/drainhold.conf, dst: /usr/lib/systemd/system/nomad.slice.d/drainhold.conf, file_info: *plain}
   - {src: systemd/sysusers.conf, dst: /usr/lib/sysusers.d/drainhold.conf, file_info: *plain}
 
   - {dst: /usr/share/drainhold, type: dir, file_info: *directory}

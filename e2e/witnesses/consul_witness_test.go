@@ -162,7 +162,7 @@ func TestConsulWitnessNamesTheMissingPermission(t *testing.T) {
 			b.wantError("List under "+c.policy, err, c.want)
 			b.wantError("Check under "+c.policy, w.Check(ctx), c.want)
 		}
-		b.wantError("Deregister, blind", consul.New(b.config(consulAgentRule+consulNodeRule)).Deregister(ctx, alloc), "service:read")
+		b.wantError("Deregister, blind", consul.New(b.config(consulAgentRule+consulNodeRule)).Deregister(ctx, []witness.Alloc{alloc})[alloc.ID], "service:read")
 
 		reader := consul.New(b.config(consulAgentRule + consulNodeRule + `service_prefix "" { policy = "read" }`))
 		found, err := askWitness(reader, alloc)
@@ -170,7 +170,7 @@ func TestConsulWitnessNamesTheMissingPermission(t *testing.T) {
 			b.Fatalf("a reader found %+v, %v", found, err)
 		}
 		b.wantError("Clear", reader.Clear(ctx, alloc, found.Leftovers[0]), `service:write on "web"`)
-		b.wantError("Deregister", reader.Deregister(ctx, alloc), `service:write on "web"`)
+		b.wantError("Deregister", reader.Deregister(ctx, []witness.Alloc{alloc})[alloc.ID], `service:write on "web"`)
 		if err := reader.Check(ctx); !errors.Is(err, consul.ErrCannotClear) {
 			b.Errorf("Check gave %v for a token that only reads", err)
 		}
@@ -250,7 +250,7 @@ func TestConsulWitnessDeregistersWithoutServers(t *testing.T) {
 					return err != nil && strings.Contains(err.Error(), "No known Consul servers")
 				})
 
-				b.Must(w.Deregister(context.Background(), alloc))
+				b.Must(w.Deregister(context.Background(), []witness.Alloc{alloc})[alloc.ID])
 				if left, spared := b.inAgent(alloc.ID), b.inAgent(neighbour.ID); left != 0 || spared != 2 {
 					b.Errorf("the agent has %d services of the allocation and %d of its neighbour, want 0 and 2", left, spared)
 				}

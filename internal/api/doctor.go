@@ -53,6 +53,8 @@ const (
 
 	DockerUnreachable Code = "docker_unreachable"
 	DockerNotNomads   Code = "docker_not_nomads"
+	PodmanUnreachable Code = "podman_unreachable"
+	PodmanNotNomads   Code = "podman_not_nomads"
 	ConsulUnreachable Code = "consul_unreachable"
 	ConsulCannotClear Code = "consul_cannot_clear"
 	PluginFailing     Code = "plugin_failing"

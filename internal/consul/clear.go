@@ -2,9 +2,7 @@ package consul
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/hashicorp/consul/api"
 
@@ -59,53 +57,6 @@ func remove(target key, read func(registrations) error, del func(*registration) 
 		return nil
 	}
 	return failure
-}
-
-// Deregister removes an allocation's services from the local agent, which tells
-// the catalog when it can. It removes all that it sees, and only then fails if
-// the token may not have seen everything. While its servers hang, rather than
-// refuse, the agent answers no list, so give the context a deadline.
-func (w *Witness) Deregister(ctx context.Context, alloc witness.Alloc) error {
-	l, where := w.link, w.scopeOf([]witness.Alloc{alloc}, false)
-	namespaces := []string{""}
-	if len(where.named) > 0 || where.everywhere {
-		// A failure shows in the last read.
-		agent, _ := l.readSelf(ctx)
-		namespaces, _ = l.namespaces(ctx, agent, where)
-	}
-	found := registrations{}
-	for _, namespace := range namespaces {
-		_, _ = l.readAgent(ctx, namespace, found)
-	}
-
-	// Without servers each answer is slow, so none waits for another.
-	var removals sync.WaitGroup
-	failures := map[key]*error{}
-	for _, r := range found {
-		if r.allocID == alloc.ID {
-			failure := new(error)
-			failures[r.key] = failure
-			removals.Go(func() { *failure = l.removeFromAgent(ctx, r) })
-		}
-	}
-	removals.Wait()
-
-	left, err := l.readWholeAgent(ctx, where)
-	if err != nil {
-		return err
-	}
-	var problems []error
-	for _, r := range left.found.sorted() {
-		if r.allocID != alloc.ID {
-			continue
-		}
-		problem := errors.New(r.leftover().What)
-		if failure := failures[r.key]; failure != nil && *failure != nil {
-			problem = *failure
-		}
-		problems = append(problems, problem)
-	}
-	return errors.Join(problems...)
 }
 
 func (r *registration) writePermission() string {

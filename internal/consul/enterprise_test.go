@@ -122,7 +122,7 @@ func TestTheNamespaceOfNomadsAgentIsAsked(t *testing.T) {
 		t.Errorf("found %+v, %v", found, err)
 	}
 	// This Consul never lets go of a service.
-	if err := consul.New(config).Deregister(t.Context(), alloc); err == nil {
+	if err := consul.New(config).Deregister(t.Context(), []witness.Alloc{alloc})[alloc.ID]; err == nil {
 		t.Error("Deregister overlooked the service")
 	}
 }

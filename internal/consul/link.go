@@ -29,6 +29,8 @@ const (
 	unset = "(unset)"
 	// idleFor closes connections that only a drain had use for.
 	idleFor = 30 * time.Second
+	// mostConnections leaves others most of the 200 that Consul takes from one address.
+	mostConnections = 32
 )
 
 // link is the connection to the local agent. As the API client's transport, it
@@ -156,7 +158,7 @@ func (l *link) currentTransport() (*http.Transport, error) {
 	if l.transport != nil && stamp == l.builtFrom {
 		return l.transport, nil
 	}
-	transport := &http.Transport{IdleConnTimeout: idleFor}
+	transport := &http.Transport{IdleConnTimeout: idleFor, MaxConnsPerHost: mostConnections, MaxIdleConnsPerHost: mostConnections}
 	if l.socket != "" {
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", l.socket)

@@ -43,6 +43,7 @@ func Examine(facts Facts) Report {
 		}
 	}
 	e.witnesses()
+	e.podman()
 
 	report := api.NewDoctorReport(e.findings...)
 	report.Agent, report.Capabilities = e.Service, append(report.Capabilities, e.capabilities...)
@@ -144,7 +145,7 @@ func (e *examination) witnesses() {
 	case w.Docker != nil:
 		e.fail(api.DockerUnreachable, e.criticalIf(func(a drain.Alloc) bool { return a.UsesDriver("docker") }), w.Docker, "start Docker, or "+nomadsDocker)
 	case w.TwoDockers && e.Host != nil:
-		e.find(api.DockerNotNomads, api.Warning, fmt.Sprintf("drainhold is set to use Docker at %s, but Nomad uses %s; a drain asks both, the sweep only the first",
+		e.find(api.DockerNotNomads, api.Warning, fmt.Sprintf("drainhold is set to use Docker at %s, but Nomad uses %s; a drain and the sweep ask both",
 			e.Settings.DockerHost, e.Host.DockerEndpoint), nomadsDocker)
 	case w.NoContainers != nil:
 		e.fail(api.DockerNotNomads, api.Critical, w.NoContainers, nomadsDocker)

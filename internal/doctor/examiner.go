@@ -87,6 +87,7 @@ type Client struct {
 	Unhealthy []string
 	Node      port.Node
 	Docker    Docker
+	Podman    Podman
 	// TwoDockers is set if the settings name another daemon than Nomad's do.
 	TwoDockers  bool
 	CheckConsul func(context.Context) error
@@ -187,6 +188,7 @@ func (e *Examiner) gather(ctx context.Context, how depth, askNomad bool) Facts {
 	if how >= probe || !facts.System.unchanged(probeCtx, e.Units) {
 		next.probedAt = now
 		var use inUse
+		probes.Go(func() { facts.Podman = probePodman(probeCtx, e.Units, client, node.Allocs) })
 		facts.Certificates = readCertificates(facts.Settings)
 		facts.Witnesses, use = probeWitnesses(probeCtx, current.Setup, client, facts.Allocs)
 		// Slow witnesses must not use up systemd's time.

@@ -19,6 +19,7 @@ type Facts struct {
 	Token        Token
 	Certificates []Certificate
 	Witnesses    Witnesses
+	Podman       PodmanFacts
 	System       System
 }
 

@@ -102,7 +102,7 @@ func (s State) ready() (api.Level, string) {
 	}
 	for _, driver := range node.UnhealthyDrivers {
 		// Nomad detects its other drivers also on hosts that cannot run them.
-		if driver == "docker" || slices.ContainsFunc(s.Allocs, func(a drain.Alloc) bool { return a.UsesDriver(driver) }) {
+		if driver == "docker" || driver == "podman" || slices.ContainsFunc(s.Allocs, func(a drain.Alloc) bool { return a.UsesDriver(driver) }) {
 			return api.CheckWarning, "the node is in service, but its " + driver + " driver is unhealthy"
 		}
 	}

@@ -9,8 +9,18 @@ import (
 
 // Local is what can stop a host's tasks without Nomad.
 type Local struct {
-	Runtime   Runtime
+	Runtimes  []LocalRuntime
 	Processes witness.Witness
-	// Deregister takes an allocation's services out of the local Consul agent.
-	Deregister func(context.Context, drain.Alloc) error
+	// Deregister takes allocations' services out of the local Consul agents, and
+	// gives its failures by allocation ID.
+	Deregister func(context.Context, []drain.Alloc) map[string]error
+}
+
+// LocalRuntime is one of a host's container runtimes.
+type LocalRuntime struct {
+	Runtime
+	// Name is stored with each container that a sweep signals. Driver is the task driver that uses it.
+	Name, Driver string
+	// Restarts is set if that driver starts an exited container again after boot.
+	Restarts bool
 }

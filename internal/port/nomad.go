@@ -82,6 +82,12 @@ type Host struct {
 	KeepsContainers bool   `json:"keeps_containers,omitempty"`
 	ConsulAddress   string `json:"consul_address,omitempty"`
 	ConsulTLS       bool   `json:"consul_tls,omitempty"`
+	// PodmanEndpoints has a line for each socket of the podman driver, and is empty for root's default.
+	PodmanEndpoints string `json:"podman_endpoints,omitempty"`
+	// PodmanKeepsContainers is set if that driver's gc.container is off.
+	PodmanKeepsContainers bool `json:"podman_keeps_containers,omitempty"`
+	// PodmanRecoversStopped is its recover_stopped: it starts an exited container again when Nomad starts.
+	PodmanRecoversStopped bool `json:"podman_recovers_stopped,omitempty"`
 	// ConsulNamespace is where services go whose job names none (Consul Enterprise).
 	ConsulNamespace string `json:"consul_namespace,omitempty"`
 	// OtherConsuls maps the name of each further Consul cluster to "ADDRESS" and

@@ -9,10 +9,33 @@ import (
 	"github.com/drainhold/drainhold/drain"
 )
 
+// The task drivers whose containers drainhold can see.
+const (
+	DockerDriver = "docker"
+	PodmanDriver = "podman"
+)
+
+// InContainer reports whether a task runs on one of those drivers.
+func InContainer(task drain.Task) bool {
+	return task.Driver == DockerDriver || task.Driver == PodmanDriver
+}
+
+// OnOtherRuntime reports whether a task's container is another driver's business.
+// Both may see it, since Podman can also answer at Docker's socket.
+func OnOtherRuntime(task drain.Task, driver string) bool {
+	return InContainer(task) && task.Driver != driver
+}
+
+// Drowsy is a Runtime whose API ends when it is idle.
+type Drowsy interface {
+	// KeepAwake prevents that until the context ends.
+	KeepAwake(context.Context)
+}
+
 // Runtime is a container runtime.
 type Runtime interface {
 	// Containers lists this node's: those of known allocations, and those of
-	// allocations under the client's directory.
+	// allocations under the client's directory. With an error it may give some.
 	Containers(ctx context.Context, known map[string]bool) ([]Container, error)
 	Running(ctx context.Context, id string) (bool, error)
 	// StopTimeout is the container's own, or else zero.

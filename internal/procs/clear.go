@@ -1,14 +1,13 @@
 package procs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
+	signals "github.com/moby/sys/signal"
 	"golang.org/x/sys/unix"
 
 	"github.com/drainhold/drainhold/witness"
@@ -73,7 +72,10 @@ func (w *Witness) Clear(ctx context.Context, alloc witness.Alloc, leftover witne
 func stopSettings(alloc witness.Alloc, name string) (unix.Signal, time.Duration) {
 	for _, task := range alloc.Tasks {
 		if task.Name == name {
-			return cmp.Or(unix.SignalNum(strings.ToUpper(task.KillSignal)), defaultSignal), task.KillTimeout
+			if number, err := signals.ParseSignal(task.KillSignal); err == nil {
+				return number, task.KillTimeout
+			}
+			return defaultSignal, task.KillTimeout
 		}
 	}
 	return defaultSignal, defaultKillTimeout

@@ -18,6 +18,7 @@ import (
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/bounded"
+	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/witness"
 )
 
@@ -203,11 +204,15 @@ func (s *survey) addHints(hints map[taskRef][]int) {
 
 // qualify says so if finding no process of an allocation would prove nothing.
 func (s *survey) qualify(alloc witness.Alloc, tree tree) {
+	// A container's runtime is the better witness. Here it is only checked against the environments.
+	if len(alloc.Tasks) > 0 && !slices.ContainsFunc(alloc.Tasks, func(t drain.Task) bool { return !port.InContainer(t) }) {
+		return
+	}
 	var gap string
 	// Without root, or for another driver, not even the environments tell.
 	blind := os.Geteuid() != 0
 	if i := slices.IndexFunc(alloc.Tasks, func(t drain.Task) bool {
-		return t.Driver != dockerDriver && !slices.Contains(cgroupDrivers, t.Driver)
+		return !port.InContainer(t) && !slices.Contains(cgroupDrivers, t.Driver)
 	}); i >= 0 {
 		gap, blind = fmt.Sprintf("the %s driver offers no local evidence", alloc.Tasks[i].Driver), true
 	} else if !tree.namesTasks {

@@ -51,7 +51,7 @@ func TestMissingEvidenceIsANoteOrADoubt(t *testing.T) {
 		"named cgroups on v2":      {dirs: []string{"cgroup.controllers", "nomad.slice"}, driver: "java", status: drain.Complete},
 		"v2 without root":          {dirs: []string{"cgroup.controllers"}, driver: "raw_exec", status: drain.Complete, note: true},
 		"old Nomad on v1":          {dirs: []string{oldV1, allocDir}, driver: "exec", status: drain.Complete, note: true},
-		"another driver":           {dirs: []string{newV1}, driver: "podman", status: drain.Complete, note: true},
+		"another driver":           {dirs: []string{newV1}, driver: "containerd-driver", status: drain.Complete, note: true},
 		"lost, with its directory": {dirs: []string{oldV1, allocDir}, driver: "exec", status: drain.Lost, doubt: true},
 		"lost, with nothing left":  {dirs: []string{oldV1}, driver: "exec", status: drain.Lost, note: true},
 	} {

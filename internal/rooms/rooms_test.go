@@ -26,6 +26,7 @@ const (
 	port      room = "the ports"
 	tool      room = "the small tools"
 	wire      room = "the gRPC contracts"
+	client    room = "the clients that adapters share"
 	adapter   room = "the adapters"
 	journal   room = "the journal"
 	service   room = "the services"
@@ -49,7 +50,8 @@ var mayImport = map[room][]room{
 	port:      {rules, life, documents, port},
 	tool:      {rules, documents},
 	wire:      {rules, port, wire},
-	adapter:   with(core, wire),
+	client:    core,
+	adapter:   with(core, wire, client),
 	journal:   core,
 	service:   with(core, journal),
 	front:     with(core, journal, wire),
@@ -89,12 +91,15 @@ var packages = map[string]row{
 	"proto/drainhold/witness/v1": {room: wire},
 	"internal/pluginhost/wire":   {room: wire},
 
+	"internal/engine": {room: client},
+
 	"allocwatch":          {room: adapter},
 	"dockerstop":          {room: adapter},
 	"systemd":             {room: adapter},
 	"internal/consul":     {room: adapter},
 	"internal/haproxy":    {room: adapter},
 	"internal/pluginhost": {room: adapter},
+	"internal/podman":     {room: adapter},
 	"internal/procs":      {room: adapter},
 
 	"internal/journal": {room: journal},
@@ -139,6 +144,7 @@ var packages = map[string]row{
 	"e2e/lives":                         {room: tests},
 	"e2e/manual":                        {room: tests},
 	"e2e/packages":                      {room: tests},
+	"e2e/podman":                        {room: tests},
 	"e2e/proofs":                        {room: tests},
 	"e2e/released":                      {room: tests},
 	"e2e/setup":                         {room: tests},

@@ -25,9 +25,9 @@ const (
 	// packagedDataDir is where Nomad's own packages keep its data.
 	packagedDataDir       = "/opt/nomad/data"
 	defaultMaxKillTimeout = 30 * time.Second
-	// dockerBootWait bounds how long Nomad's start waits for Docker after an interrupted sweep.
-	dockerBootWait = time.Minute
-	nomadWait      = 2 * time.Second
+	// runtimeBootWait bounds how long Nomad's start waits for a runtime after an interrupted sweep.
+	runtimeBootWait = time.Minute
+	nomadWait       = 2 * time.Second
 )
 
 // Hook is the sweep as systemd runs it, with no agent.
@@ -98,14 +98,23 @@ func (h Hook) Run(ctx context.Context) error {
 		Local: h.Local(host), Intents: newIntents(h.StateDir, h.Clock.Boot()),
 		Allocs: j.Allocs(), StrangerTimeout: host.MaxKillTimeout, Report: report,
 	}
+	awakeCtx, letSleep := context.WithCancel(ctx)
+	defer letSleep()
+	for _, runtime := range s.Runtimes {
+		if drowsy, is := runtime.Runtime.(port.Drowsy); is {
+			go drowsy.KeepAwake(awakeCtx)
+		}
+	}
 	if found := s.run(ctx, left); found > 0 {
 		report(drain.Event{Kind: drain.KindNotice, Code: "swept",
 			Message: fmt.Sprintf("the sweep dealt with %d allocation(s) in %s", found, h.Clock.Now().Sub(now).Round(100*time.Millisecond))})
 	}
 	finishCtx, cancel := context.WithTimeout(ctx, life.LeastTime)
 	defer cancel()
-	_, err = s.Intents.finish(finishCtx, s.Runtime)
-	return err
+	if _, err = s.Intents.finish(finishCtx, s.Runtimes); err != nil {
+		return fmt.Errorf("the containers that were signalled are left for the next boot to remove: %w", err)
+	}
+	return nil
 }
 
 func missing(dir string) bool {
@@ -154,11 +163,11 @@ func (h Hook) Finish(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = j.Close() }()
-	runtime := h.Local(h.lastKnownHost(j)).Runtime
-	ctx, cancel := context.WithTimeout(ctx, dockerBootWait)
+	runtimes := h.Local(h.lastKnownHost(j)).Runtimes
+	ctx, cancel := context.WithTimeout(ctx, runtimeBootWait)
 	defer cancel()
 	for {
-		removed, err := intents.finish(ctx, runtime)
+		removed, err := intents.finish(ctx, runtimes)
 		if removed > 0 {
 			h.Log.Info("removed containers that an interrupted sweep had signalled, so that their work runs again", "count", removed)
 		}

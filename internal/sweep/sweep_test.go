@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -18,11 +19,17 @@ import (
 type runtime struct {
 	port.Runtime
 	removed []string
+	ended   bool
 }
 
-func (*runtime) Stop(context.Context, string, string, time.Duration) (port.Ending, error) {
+func (r *runtime) Stop(context.Context, string, string, time.Duration) (port.Ending, error) {
+	if r.ended {
+		return port.AlreadyEnded, nil
+	}
 	return port.Exited, nil
 }
+
+func (r *runtime) Running(context.Context, string) (bool, error) { return !r.ended, nil }
 
 func (r *runtime) Remove(_ context.Context, id string) error {
 	r.removed = append(r.removed, id)
@@ -32,14 +39,14 @@ func (r *runtime) Remove(_ context.Context, id string) error {
 func TestAHungDiskDelaysOneStopAndPreventsNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		containers, docker, warnings := []string{"a", "b", "c"}, &runtime{}, 0
-		s := sweep{Local: port.Local{Runtime: docker}, Intents: newIntents(t.TempDir(), "boot"), Report: func(drain.Event) { warnings++ }}
+		s := sweep{Intents: newIntents(t.TempDir(), "boot"), Report: func(drain.Event) { warnings++ }}
 		for _, id := range containers {
 			go bounded.Do(filepath.Join(s.Intents.dir, id), diskWait, func() error { <-t.Context().Done(); return nil }) //nolint:errcheck // It hangs.
 		}
 		synctest.Wait()
 		began := time.Now()
 		for _, id := range append(containers, "d") {
-			if _, err := s.stopContainer(t.Context(), id, drain.Task{}); err != nil {
+			if _, err := s.stopContainer(t.Context(), container{port.LocalRuntime{Runtime: docker, Name: "docker"}, id}, drain.Task{}); err != nil {
 				t.Error(err)
 			}
 		}
@@ -47,6 +54,27 @@ func TestAHungDiskDelaysOneStopAndPreventsNone(t *testing.T) {
 			t.Errorf("removed %v in %s, with %d warnings", docker.removed, took, warnings)
 		}
 	})
+}
+
+// Both end between the second run's list and its stop, which no real runtime does on request.
+func TestSecondRunRemovesWhatTheFirstSignalledAndNothingElse(t *testing.T) {
+	docker := &runtime{ended: true}
+	local := port.LocalRuntime{Runtime: docker, Name: "docker"}
+	s := sweep{Intents: newIntents(t.TempDir(), "boot")}
+	if err := os.MkdirAll(s.Intents.dir, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(filepath.Join(s.Intents.dir, "signalled"), []byte("boot\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, id := range []string{"signalled", "finished"} {
+		if _, err := s.stopContainer(t.Context(), container{local, id}, drain.Task{}); err != nil {
+			t.Error(err)
+		}
+	}
+	if _, err := s.Intents.finish(t.Context(), []port.LocalRuntime{local}); err != nil || !slices.Equal(docker.removed, []string{"signalled"}) {
+		t.Errorf("removed %v, with %v", docker.removed, err)
+	}
 }
 
 func TestWithoutTheJournalTheHostComesFromItsCopy(t *testing.T) {

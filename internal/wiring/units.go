@@ -3,16 +3,8 @@ package wiring
 import (
 	"context"
 
-	"github.com/drainhold/drainhold/internal/config"
-	"github.com/drainhold/drainhold/internal/consul"
-	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/systemd"
 )
-
-// Local returns what can stop a host's tasks without Nomad.
-func Local(c config.Config, host port.Host) port.Local {
-	return port.Local{Runtime: Docker(c, host, nil), Processes: Processes(host), Deregister: consul.New(Consul(c, host)).Deregister}
-}
 
 // Ready tells systemd that the service has started.
 func (Systemd) Ready() { systemd.Ready() }

@@ -39,7 +39,9 @@ func Start(c config.Config, log hclog.Logger) *Setup {
 }
 
 // Identify asks the local Nomad agent who it is.
-func (s *Setup) Identify(ctx context.Context) (port.Host, error) { return s.Nomad.Identify(ctx) }
+func (s *Setup) Identify(ctx context.Context) (port.Host, error) {
+	return withPodmanDefault(s.Nomad.Identify(ctx))
+}
 
 // Close stops the plugins, and drops idle connections.
 func (s *Setup) Close() {

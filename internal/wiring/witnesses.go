@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,8 +17,8 @@ import (
 	"github.com/drainhold/drainhold/witness"
 )
 
-// InUse reports whether Nomad uses each system on this host. Both must be quick.
-type InUse struct{ Docker, Consul func() bool }
+// InUse reports whether Nomad uses each system on this host. Each must be quick.
+type InUse struct{ Docker, Podman, Consul func() bool }
 
 // Link is all that follows from the settings and from the Nomad client's own.
 type Link struct {
@@ -29,6 +28,7 @@ type Link struct {
 	// DockerEndpoint is where it listens, and DockerSocket is set if the socket that Nomad would use exists.
 	DockerEndpoint string
 	DockerSocket   bool
+	Podman         Podman
 	CheckConsul    func(context.Context) error
 	// Witnesses are all of the node's.
 	Witnesses []witness.Witness
@@ -43,22 +43,24 @@ func (s *Setup) Link(host allocwatch.Host, inUse InUse) Link {
 	l.Slots = func(namespace string) (port.Store, error) { return node.Variables(namespace) }
 	l.Witnesses = []witness.Witness{renamed{docker, "docker", basisOf(endpoint)}, processes}
 
-	others, _ := url.ParseQuery(host.OtherConsuls)
-	main := Consul(c, host)
-	main.InUse, main.Elsewhere, main.OtherClusters = inUse.Consul, node.Elsewhere, slices.Sorted(maps.Keys(others))
-	catalog := consul.New(main)
-	l.CheckConsul = catalog.Check
-	l.Witnesses = append(l.Witnesses, newServed(catalog, processes, main.Address, main.Namespace))
-	for _, name := range main.OtherClusters {
-		other := Consul(c, allocwatch.Host{})
-		other.Cluster, other.Address, other.Namespace, other.TLS = name, others[name][0], others[name][1], false
-		l.Witnesses = append(l.Witnesses, newServed(consul.New(other), processes, other.Address, other.Namespace))
+	l.Podman = linkPodman(host, inUse.Podman)
+	l.Witnesses = append(l.Witnesses, l.Podman.witness(c.Plugins))
+
+	for i, cluster := range consuls(c, host) {
+		if i == 0 {
+			cluster.InUse, cluster.Elsewhere = inUse.Consul, node.Elsewhere
+		}
+		catalog := consul.New(cluster)
+		if i == 0 {
+			l.CheckConsul = catalog.Check
+		}
+		l.Witnesses = append(l.Witnesses, newServed(catalog, processes, cluster.Address, cluster.Namespace))
 	}
 	l.Witnesses = append(l.Witnesses, node.Witnesses()...)
 
 	// An empty answer from the wrong daemon must not pass for "gone".
-	if theirs := socketOf(host.DockerEndpoint); theirs != "" && c.Docker.Host != "" && theirs != socketOf(c.Docker.Host) {
-		l.Witnesses = append(l.Witnesses, renamed{Docker(config.Config{}, host, inUse.Docker), "nomad-docker", basisOf(theirs)})
+	if theirs := otherDocker(c, host); theirs != "" {
+		l.Witnesses = append(l.Witnesses, renamed{Docker(config.Config{}, host, inUse.Docker), nomadsDocker, basisOf(theirs)})
 	}
 	for i, plugin := range c.Plugins {
 		settings := slices.Concat([]string{plugin.Path}, plugin.Args, slices.Sorted(maps.Values(plugin.Settings)))
