@@ -10,7 +10,7 @@ GOLANGCI := $(GOLANGCI_DIR)/bin/golangci-lint
 # go test, with a short report that shows every skip.
 GOTEST := $(GO) run ./e2e/setup/gotest
 
-.PHONY: build test test-all test-unit test-simulator test-lab setup lint demo bench
+.PHONY: build test test-all test-unit test-simulator test-lab test-consul setup lint demo bench
 
 # Without gRPC's debug pages the linker can drop unused methods, a fifth of the binary.
 build:
@@ -18,9 +18,10 @@ build:
 
 # A failed unit test does not hide the lab's results.
 test: setup
-	@$(MAKE) --no-print-directory --keep-going --jobs=1 TAGS="$(TAGS)" test-unit test-simulator test-lab
+	@$(MAKE) --no-print-directory --keep-going --jobs=1 TAGS="$(TAGS)" test-unit test-simulator test-lab $(MORE)
 
 test-all: TAGS := -tags slow
+test-all: MORE := test-consul
 test-all: test
 
 test-unit:
@@ -34,6 +35,11 @@ test-simulator:
 
 test-lab:
 	@$(GOTEST) -each $(TAGS) -count 1 -p 2 -parallel $(PARALLEL) -timeout 2h ./e2e/...
+
+# The scenarios with Consul once more, on the newest that Debian has.
+test-consul:
+	@DRAINHOLD_LAB_CONSUL=1.8.7 $(GOTEST) -each $(TAGS) -count 1 -p 2 -parallel $(PARALLEL) -timeout 1h \
+		-run 'Consul|Catalog|SecuredCluster|HardenedUnits|SpoilADrain|CollectedAllocationsAreRemembered|SweepGivesEachTask' ./e2e/...
 
 setup:
 	@$(GO) run $(TAGS) ./e2e/setup

@@ -53,6 +53,9 @@ func MissingPackages() []string {
 	if _, err := LookPath("javac"); err != nil && Slow {
 		missing = append(missing, "default-jdk-headless")
 	}
+	if _, err := LookPath("qemu-system-x86_64"); err != nil && Slow {
+		missing = append(missing, "qemu-system-x86", "e2fsprogs")
+	}
 	return missing
 }
 
@@ -86,10 +89,13 @@ func GuestRoot(ctx context.Context, suite string) (string, error) {
 	contents := sha256.Sum256([]byte(guestPackages))
 	return cached(fmt.Sprintf("guest-%s-%x", suite, contents[:4]), func(dir string) error {
 		announce("building the root file system of a %s guest (%s)", suite, strings.ReplaceAll(guestPackages, ",", ", "))
-		cmd := exec.CommandContext(ctx, "mmdebstrap", "--mode=root", "--format=directory", "--variant=apt",
-			"--include="+guestPackages, suite, dir)
-		// An interrupted build must not leave /dev or /proc mounted in a directory that we delete.
-		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-		return finish(cmd)
+		return bootstrap(ctx, "--variant=apt", "--include="+guestPackages, suite, dir)
 	})
+}
+
+func bootstrap(ctx context.Context, args ...string) error {
+	cmd := exec.CommandContext(ctx, "mmdebstrap", append([]string{"--mode=root", "--format=directory"}, args...)...)
+	// An interrupted build must not leave /dev or /proc mounted in a directory that we delete.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	return finish(cmd)
 }

@@ -34,11 +34,6 @@ func Nomad(ctx context.Context, version string) (Program, error) {
 	})
 }
 
-// Consul provides DefaultConsul.
-func Consul(ctx context.Context) (Program, error) {
-	return provide(ctx, request{name: "consul", version: DefaultConsul, releaseURL: hashicorpReleases})
-}
-
 type request struct {
 	name, version string
 	anyOnPath     bool
