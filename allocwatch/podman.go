@@ -24,9 +24,8 @@ func readPodmanConfig(h *Host, raw json.RawMessage) {
 	}
 	var config struct {
 		socket
-		Socket  blocks[socket]
-		Recover json.RawMessage `json:"recover_stopped"`
-		GC      blocks[struct{ Container json.RawMessage }]
+		Socket blocks[socket]
+		GC     blocks[struct{ Container json.RawMessage }]
 	}
 	// A setting of the wrong type spoils only itself.
 	_ = json.Unmarshal(raw, &config)
@@ -40,7 +39,6 @@ func readPodmanConfig(h *Host, raw json.RawMessage) {
 		}
 	}
 	h.PodmanEndpoints = strings.Join(endpoints, "\n")
-	h.PodmanRecoversStopped = strings.Trim(string(config.Recover), `"`) == "true"
 	for _, gc := range config.GC {
 		h.PodmanKeepsContainers = strings.Trim(string(gc.Container), `"`) == "false"
 	}

@@ -24,11 +24,11 @@ func job(name string, kind lab.JobType, task lab.Task) lab.Job {
 	return lab.Job{Name: name, Type: kind, Driver: lab.PodmanDriver, Tasks: []lab.Task{task}}
 }
 
-// batch is a job that Nomad restarts so often after a failure, and never reschedules.
-func batch(name string, restarts int, task lab.Task) lab.Job {
+// batch is a job that Nomad restarts once after a failure, and never reschedules.
+func batch(name string, task lab.Task) lab.Job {
 	batch := job(name, lab.Batch, task)
 	batch.Edit = func(spec *nomad.Job) {
-		spec.TaskGroups[0].RestartPolicy = &nomad.RestartPolicy{Attempts: &restarts, Delay: new(time.Second), Mode: new("fail")}
+		spec.TaskGroups[0].RestartPolicy = &nomad.RestartPolicy{Attempts: new(1), Delay: new(time.Second), Mode: new("fail")}
 		spec.TaskGroups[0].ReschedulePolicy = &nomad.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
 	}
 	return batch

@@ -129,11 +129,12 @@ func TestSweepRemovesContainersThatShareANetwork(t *testing.T) {
 	})
 }
 
-func TestSweepLeavesAContainerThatTheDriverWillStartAgain(t *testing.T) {
+// With recover_stopped, an exited container would keep Nomad from starting.
+func TestSweepLeavesNoContainerForTheDriverToHangOn(t *testing.T) {
 	opts := oneGuest
 	opts.ClientHCL = `plugin "nomad-driver-podman" { config { recover_stopped = true } }`
 	lab.Run(t, opts, func(l *lab.Lab) {
-		guest, allocs := protect(l, batch("cut", 0, lab.Task{}))
+		guest, allocs := protect(l, batch("cut", lab.Task{}))
 		guest.Sh("systemctl stop nomad")
 		bypassLogind(guest)
 		wantStopped(l, "cut", "terminated")

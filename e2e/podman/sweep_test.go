@@ -20,7 +20,7 @@ func TestSweepStopsEachTaskAsItsDriverWould(t *testing.T) {
 				}
 				guest, allocs := protect(l,
 					// Podman's driver ignores kill_signal. Before 0.6.2 it counts any reboot as a failed run.
-					batch("cut", 1, lab.Task{Image: lab.QuitImage, KillSignal: "SIGUSR1"}),
+					batch("cut", lab.Task{Image: lab.QuitImage, KillSignal: "SIGUSR1"}),
 					job("stuck", lab.Service, lab.Task{IgnoreSignals: true, KillTimeout: time.Second}),
 					job("real-time", lab.Service, first),
 					job("numeric", lab.Service, lab.Task{Driver: lab.DockerDriver, Image: lab.QuitImage}),

@@ -21,6 +21,4 @@ type LocalRuntime struct {
 	Runtime
 	// Name is stored with each container that a sweep signals. Driver is the task driver that uses it.
 	Name, Driver string
-	// Restarts is set if that driver starts an exited container again after boot.
-	Restarts bool
 }

@@ -86,8 +86,6 @@ type Host struct {
 	PodmanEndpoints string `json:"podman_endpoints,omitempty"`
 	// PodmanKeepsContainers is set if that driver's gc.container is off.
 	PodmanKeepsContainers bool `json:"podman_keeps_containers,omitempty"`
-	// PodmanRecoversStopped is its recover_stopped: it starts an exited container again when Nomad starts.
-	PodmanRecoversStopped bool `json:"podman_recovers_stopped,omitempty"`
 	// ConsulNamespace is where services go whose job names none (Consul Enterprise).
 	ConsulNamespace string `json:"consul_namespace,omitempty"`
 	// OtherConsuls maps the name of each further Consul cluster to "ADDRESS" and

@@ -156,10 +156,6 @@ func (s *sweep) stopTask(ctx context.Context, alloc drain.Alloc, task drain.Task
 // exit status for the work's result. One that ended by itself stays, or its
 // work would run twice.
 func (s *sweep) stopContainer(ctx context.Context, c container, task drain.Task) (port.Ending, error) {
-	// There a missing container would cost the task one of its restart attempts.
-	if c.runtime.Restarts {
-		return c.runtime.Stop(ctx, c.id, task.KillSignal, task.KillTimeout)
-	}
 	signalledBefore, err := s.Intents.add(c)
 	if err != nil {
 		s.warn(nil, "cannot note a container before stopping it", err)

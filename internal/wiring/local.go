@@ -21,7 +21,7 @@ const nomadsDocker = "nomad-docker"
 func Local(c config.Config, host port.Host) port.Local {
 	runtimes := []port.LocalRuntime{
 		{Runtime: Docker(c, host, nil), Name: port.DockerDriver, Driver: port.DockerDriver},
-		{Runtime: newPodman(host, nil), Name: port.PodmanDriver, Driver: port.PodmanDriver, Restarts: host.PodmanRecoversStopped},
+		{Runtime: newPodman(host, nil), Name: port.PodmanDriver, Driver: port.PodmanDriver},
 	}
 	if otherDocker(c, host) != "" {
 		runtimes = append(runtimes, port.LocalRuntime{Runtime: Docker(config.Config{}, host, nil), Name: nomadsDocker, Driver: port.DockerDriver})
