@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/capped"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/doctor"
@@ -71,6 +72,8 @@ type world struct {
 type adapters interface {
 	doctor.Setup
 	Identify(context.Context) (port.Host, error)
+	NomadAddress() string
+	OrderAroundNomad(ctx context.Context, stopFirst, stopLater []string) (added string, _ error)
 	Link(port.Host, wiring.InUse) wiring.Link
 	Close()
 }
@@ -170,7 +173,7 @@ func start(options Options, w world) (*Agent, error) {
 
 func (a *Agent) startOutbox() {
 	a.outbox = outbox.Outbox{
-		Journal: a.journal, Version: a.version, Wrote: a.wrote.next, Node: a.awaitNode, Say: a.say,
+		Journal: a.journal, Version: a.version, Wrote: a.wrote.next, Node: a.awaitNode, Say: a.say, EvaluationRisk: a.evaluationRisk,
 		Trouble: func(outlet string, err error) { a.complain(part(outlet), err) },
 		Settings: func() outbox.Settings {
 			s := a.setup.Load()
@@ -181,6 +184,13 @@ func (a *Agent) startOutbox() {
 		},
 	}
 	a.outbox.Start(a.ctx, &a.tasks)
+}
+
+func (a *Agent) evaluationRisk(ctx context.Context) (risk string, systemJobs []drain.Ref, err error) {
+	// A command's agent has only just asked for the allocations.
+	_ = a.await(ctx, func() bool { return a.life.Rules().Freshness().Read != 0 || a.problems.get(nomadProblem) != nil })
+	err = a.call(ctx, func() { risk, systemJobs = a.life.EvaluationRisk() })
+	return risk, systemJobs, err
 }
 
 // holdShutdowns keeps the delay lock, and drains under it.
@@ -273,15 +283,16 @@ func (a *Agent) settings(host port.Host) life.Settings {
 	return life.Settings{
 		Rules: drain.Settings{
 			ServerPatience: c.Shutdown.ServerWait, RerunBatch: c.Shutdown.RerunBatch, CapacityWait: c.Drain.CapacityWait, Seed: rand.Uint64(),
+			KeepUnmovable: c.Shutdown.KeepUnmovable, ExitDrains: host.DrainOnShutdown,
 		},
-		ShutdownTimeout: c.Shutdown.Timeout, WaitReplacements: c.Drain.WaitReplacements, ResumeAfterShutdown: c.Boot.Resume,
+		ShutdownTimeout: c.Shutdown.Timeout, WaitReplacements: c.Drain.WaitReplacements, ResumeAfterShutdown: c.Boot.Resume, AllowDowntime: c.Fleet.AllowDowntime,
 		Group: cmp.Or(c.Fleet.Group, host.Pool, "default"), Namespace: c.Fleet.Namespace, SlotWait: c.Fleet.SlotWait, WindowOpens: c.Fleet.Window.Opens,
 	}
 }
 
 // checkAddress refuses a command that means another Nomad than the agent's.
 func (a *Agent) checkAddress(address string) error {
-	if own := a.config().Nomad.Address; address != "" && !config.SameNomad(address, own) {
+	if own := a.setup.Load().NomadAddress(); address != "" && !config.SameNomad(address, own) {
 		return fmt.Errorf("the running drainhold agent uses Nomad at %s, not %s; unset NOMAD_ADDR and -address, or change the agent's configuration", own, address)
 	}
 	return nil
@@ -290,7 +301,7 @@ func (a *Agent) checkAddress(address string) error {
 // final reports whether asking Nomad again in a moment would give the same error.
 func final(err error) bool {
 	return errors.Is(err, drain.ErrRefused) || errors.Is(err, port.ErrNoAgent) || errors.Is(err, port.ErrWrongAgent) ||
-		errors.Is(err, port.ErrSetup)
+		errors.Is(err, port.ErrSetup) || errors.Is(err, capped.ErrTooLarge)
 }
 
 func notice(code, message string) drain.Event {

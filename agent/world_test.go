@@ -86,6 +86,7 @@ func (f *fake) Stopping(context.Context) (stopping bool, _ error) {
 func (*fake) DelayCap(context.Context) (time.Duration, error)              { return 0, errAbsent }
 func (*fake) UnitOf(context.Context, int) (string, error)                  { return "", errAbsent }
 func (*fake) States(context.Context, ...string) (map[string]string, error) { return nil, errAbsent }
+func (*fake) InForce(context.Context, ...string) port.InForce              { return port.InForce{} }
 func (*fake) Placements(context.Context, ...string) (map[string]port.Placement, error) {
 	return nil, errAbsent
 }
@@ -101,6 +102,10 @@ func (*fake) ReadToken(context.Context) (_ port.Grants, _, _ time.Time, _ error)
 func (f *fake) Link(port.Host, wiring.InUse) wiring.Link {
 	return wiring.Link{Node: f, Witnesses: []witness.Witness{f}}
 }
+
+func (*fake) NomadAddress() string { return "" }
+
+func (*fake) OrderAroundNomad(context.Context, []string, []string) (string, error) { return "", nil }
 
 // Source's Covers runs inside the rules.
 func (f *fake) Source() drain.Source {
@@ -163,3 +168,5 @@ func (f *fake) EndDrain(_ context.Context, eligible bool, _ map[string]string) e
 func (f *fake) MakeEligible(context.Context) error { return f.with(func() { f.node.Eligible = true }) }
 
 func (f *fake) Stop(context.Context, drain.Alloc) error { return f.with(func() { f.stopped = true }) }
+
+func (*fake) Foresee(context.Context, drain.Alloc) (drain.Group, error) { return drain.Group{}, nil }

@@ -37,6 +37,7 @@ var manualSections = []struct {
 		{strconv.Itoa(exitDone), "Done. For a drain, the node is clear."},
 		{strconv.Itoa(exitNotClear), "The node is not clear."},
 		{strconv.Itoa(exitNotStarted), "The command could not start. A command whose own entry gives other codes follows those."},
+		{strconv.Itoa(exitHarmed), "With drain -fail-on-harm, the node is clear, but with harms."},
 	}},
 	{"ENVIRONMENT", []manualEntry{
 		{"DRAINHOLD_CONFIG", "The configuration file, or a directory of them."},
@@ -48,7 +49,8 @@ var manualSections = []struct {
 	{"UNITS", []manualEntry{
 		{"drainhold.service", "The agent. It drains under a logind delay lock while the whole host is still up."},
 		{"drainhold-hold.service", "Joins that drain or starts it, and takes over if the agent is dead."},
-		{"drainhold-sweep.service", "Stops what is left, between Nomad's stop and Docker's. The hold starts it."},
+		{"drainhold-sweep.service", "Stops what is left, between Nomad's stop and Docker's."},
+		{"drainhold-arm.service", "Starts the hold and the sweep before Nomad, whatever else is still starting."},
 		{"drainhold-boot.service", "Finishes a sweep that was cut off, before Nomad starts."},
 	}},
 	{"FILES", []manualEntry{

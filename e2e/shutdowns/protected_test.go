@@ -19,7 +19,7 @@ const (
 	configFile = "/etc/drainhold/drainhold.hcl"
 )
 
-// protect boots a guest with the package and, unless it is empty, this configuration.
+// protect boots a guest with the package, and with this configuration after lab.Emptying.
 func protect(l *lab.Lab, config string) *lab.Guest {
 	l.Helper()
 	guest := l.AddGuest(lab.GuestOptions{})
@@ -29,9 +29,7 @@ func protect(l *lab.Lab, config string) *lab.Guest {
 
 func install(l *lab.Lab, guest *lab.Guest, config string) {
 	l.Helper()
-	if config != "" {
-		guest.WriteFile(configFile, config+"\n")
-	}
+	guest.WriteFile(configFile, lab.Emptying+config+"\n")
 	guest.InstallDrainhold()
 }
 

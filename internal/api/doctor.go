@@ -42,6 +42,7 @@ const (
 	DrainOnShutdown  Code = "drain_on_shutdown"
 	TimeoutTooShort  Code = "timeout_too_short"
 	CSIPluginService Code = "csi_plugin_is_service"
+	LoneServer       Code = "lone_server"
 
 	TokenRefused       Code = "token_refused"
 	TokenExpiring      Code = "token_expiring"
@@ -69,10 +70,21 @@ const (
 	LockNotHeld        Code = "lock_not_held"
 	DelayCapShort      Code = "delay_cap_short"
 	SliceStopsEarly    Code = "slice_stops_early"
+
+	SystemdTooOld   Code = "systemd_too_old"
+	OrderingCycle   Code = "ordering_cycle"
+	TimeLimitShort  Code = "time_limit_short"
+	UnitAltered     Code = "unit_altered"
+	UnitsChanged    Code = "units_changed"
+	OtherDrain      Code = "other_drain"
+	OtherStop       Code = "other_stop"
+	OtherReturn     Code = "other_return"
+	JournalVolatile Code = "journal_volatile"
+	EnvironmentLine Code = "environment_line"
 )
 
 // besideThePoint holds the findings that have no bearing on a shutdown.
-var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem}
+var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem, LoneServer}
 
 // Finding is one cause of trouble. Its texts may quote other programs.
 type Finding struct {

@@ -7,6 +7,9 @@ import "time"
 // MaxShutdownTimeout stays under the 30 minutes after which systemd forces a poweroff.
 const MaxShutdownTimeout = 25 * time.Minute
 
+// UsualUnit is the unit of Nomad's own packages. Where the settings name no other, Nomad's is looked for.
+const UsualUnit = "nomad.service"
+
 // Config holds every setting. Tokens come only from the environment, a flag or a
 // file of their own, and are left out when settings are saved.
 type Config struct {
@@ -48,6 +51,8 @@ type Nomad struct {
 	DataDir  string `json:"data_dir"`
 	// Unit is its systemd unit.
 	Unit string `json:"unit"`
+	// AddressUnset says that Address is only the default, so that the client may be elsewhere.
+	AddressUnset bool `json:"-"`
 }
 
 // Consul is the local Consul agent.
@@ -73,6 +78,8 @@ type Shutdown struct {
 	Timeout    time.Duration `json:"timeout"`
 	ServerWait time.Duration `json:"server_wait"`
 	RerunBatch bool          `json:"rerun_batch"`
+	// KeepUnmovable has work with nowhere to go stay for the next boot.
+	KeepUnmovable bool `json:"keep_unmovable"`
 }
 
 // Boot applies to the node's return to service.
@@ -110,8 +117,8 @@ func Default() Config {
 		LogLevel: "info",
 		HTTPAddr: "127.0.0.1:4656",
 		NodeMeta: true,
-		Nomad:    Nomad{Unit: "nomad.service"},
-		Shutdown: Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true},
+		Nomad:    Nomad{Unit: UsualUnit},
+		Shutdown: Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true, KeepUnmovable: true},
 		Boot:     Boot{Resume: true},
 		Fleet:    Fleet{MaxConcurrent: 1, Namespace: "default", SlotWait: day},
 	}

@@ -51,6 +51,9 @@ type examined struct {
 	basis                 Basis
 	// tokenStamp changes with the token's file.
 	tokenStamp string
+	// services are the units for which facts.InForce was read.
+	services  []string
+	inForceAt drain.Instant
 }
 
 // Agent is what is examined. Only Jobs may wait for its loop.
@@ -91,6 +94,7 @@ type Client struct {
 	// TwoDockers is set if the settings name another daemon than Nomad's do.
 	TwoDockers  bool
 	CheckConsul func(context.Context) error
+	Servers     func(context.Context) ([]port.Servers, error)
 }
 
 // Examiner gathers the facts, and keeps them for the health checks.
@@ -184,6 +188,7 @@ func (e *Examiner) gather(ctx context.Context, how depth, askNomad bool) Facts {
 	if how == thorough && askNomad {
 		next.tokenAt = now
 		probes.Go(func() { facts.Token = readToken(probeCtx, current.Setup, facts.Token) })
+		probes.Go(func() { facts.LoneServer = readLoneServer(probeCtx, e.Units, client) })
 	}
 	if how >= probe || !facts.System.unchanged(probeCtx, e.Units) {
 		next.probedAt = now
@@ -193,6 +198,7 @@ func (e *Examiner) gather(ctx context.Context, how depth, askNomad bool) Facts {
 		facts.Witnesses, use = probeWitnesses(probeCtx, current.Setup, client, facts.Allocs)
 		// Slow witnesses must not use up systemd's time.
 		facts.System = readSystem(ctx, e.Units, use)
+		next.renewInForce(ctx, e.Units, how == thorough || now.Sub(next.inForceAt) >= tokenEvery)
 	}
 	probes.Wait()
 	// A caller that gave up has cut the probes short.

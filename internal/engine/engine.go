@@ -19,6 +19,7 @@ import (
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/capped"
 	"github.com/drainhold/drainhold/internal/port"
 )
 
@@ -45,6 +46,7 @@ type Engine struct {
 // certDir, if set, holds ca.pem, cert.pem and key.pem.
 func New(kind Kind, endpoint, certDir string) *Engine {
 	e := &Engine{kind: kind, endpoint: endpoint}
+	defer e.limitReplies()
 	if certDir == "" {
 		e.client, e.broken = docker.NewClient(endpoint)
 		return e
@@ -55,6 +57,13 @@ func New(kind Kind, endpoint, certDir string) *Engine {
 		e.client, e.broken = docker.NewTLSClient(endpoint, file("cert.pem"), file("key.pem"), file("ca.pem"))
 	}
 	return e
+}
+
+// limitReplies bounds what the library reads, which is any reply whole.
+func (e *Engine) limitReplies() {
+	if e.client != nil {
+		e.client.HTTPClient.Transport = capped.Transport{RoundTripper: e.client.HTTPClient.Transport}
+	}
 }
 
 // Listed is a container that may be anyone's. Its AllocID is its label's.

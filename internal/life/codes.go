@@ -4,6 +4,7 @@ import "github.com/drainhold/drainhold/drain"
 
 // The codes of events. docs/events.md explains them.
 const (
+	codeBlockWait         = "block_wait"
 	codeCarriedOn         = "carried_on"
 	codeClear             = "clear"
 	codeDrainEnded        = "drain_ended"
@@ -11,6 +12,7 @@ const (
 	codeNewNode           = "new_node"
 	codeNodeForgotten     = "node_forgotten"
 	codeNotClear          = "not_clear"
+	codeQuorumWait        = "quorum_wait"
 	codeReboot            = "reboot"
 	codeReturned          = "returned"
 	codeShutdownCancelled = "shutdown_cancelled"
@@ -20,6 +22,8 @@ const (
 	codeSlotReleased      = "slot_released"
 	codeSlotTaken         = "slot_taken"
 	codeSlotWait          = "slot_wait"
+	codeStayedBack        = "stayed_back"
+	codeStayedMissing     = "stayed_missing"
 	codeStaysOut          = "stays_out"
 	codeSystemJobReplaced = "system_job_replaced"
 	codeSystemJobsBack    = "system_jobs_back"

@@ -30,15 +30,17 @@ const (
 	Inquire        Verb = "inquire"         // Job; Group
 	Replace        Verb = "replace"         // Job, with the ID of its ended allocation, if known
 
-	ReadSlots  Verb = "read-slots"  // Slot; Held
-	TakeSlot   Verb = "take-slot"   // Slot, NodeName, Purpose; Held, or else Holders and Index
-	AwaitSlots Verb = "await-slots" // Slot, Index: returns once the group has changed, or in half the timeout
-	FreeSlot   Verb = "free-slot"   // Slot; Held, if it was
+	ReadSlots   Verb = "read-slots"   // Slot; Held, and the other Holders
+	TakeSlot    Verb = "take-slot"    // Slot, NodeName, Purpose; Held, or else Holders and, if they are of its own group, Index
+	AwaitSlots  Verb = "await-slots"  // Slot, Index: returns once the group has changed, or in half the timeout
+	FreeSlot    Verb = "free-slot"    // Slot; Held, if it was
+	ReadQuorums Verb = "read-quorums" // Quorums
 
-	AskHost   Verb = "ask-host"   // GoingDown
-	FindNomad Verb = "find-nomad" // NomadGone
-	RunChecks Verb = "run-checks" // Drivers; the error completes "waiting for"
-	Reboot    Verb = "reboot"     // GoingDown, after an error
+	AskHost     Verb = "ask-host"     // GoingDown
+	AskBlockers Verb = "ask-blockers" // Holders
+	FindNomad   Verb = "find-nomad"   // NomadGone
+	RunChecks   Verb = "run-checks"   // Drivers; the error completes "waiting for"
+	Reboot      Verb = "reboot"       // GoingDown, after an error
 )
 
 // Action is one call to an outside system. Each must get a [Result].
@@ -67,6 +69,7 @@ type Result struct {
 
 	Node                 drain.Node
 	Group                drain.Group
+	Quorums              []Quorum
 	Held                 bool
 	Holders              string
 	Index                uint64

@@ -26,7 +26,7 @@ func Local(c config.Config, host port.Host) port.Local {
 	if otherDocker(c, host) != "" {
 		runtimes = append(runtimes, port.LocalRuntime{Runtime: Docker(config.Config{}, host, nil), Name: nomadsDocker, Driver: port.DockerDriver})
 	}
-	return port.Local{Runtimes: runtimes, Processes: Processes(host), Deregister: deregisterFrom(consuls(c, host))}
+	return port.Local{Runtimes: runtimes, Processes: Processes(host, true), Deregister: deregisterFrom(consuls(c, host))}
 }
 
 // otherDocker gives the socket of Nomad's daemon, if the settings name another.

@@ -30,13 +30,15 @@ type Link struct {
 	DockerSocket   bool
 	Podman         Podman
 	CheckConsul    func(context.Context) error
+	// Servers lists those of each system of which this host is a server.
+	Servers func(context.Context) ([]port.Servers, error)
 	// Witnesses are all of the node's.
 	Witnesses []witness.Witness
 }
 
 // Link contacts nothing.
 func (s *Setup) Link(host allocwatch.Host, inUse InUse) Link {
-	c, processes := s.Config, Processes(host)
+	c, processes := s.Config, Processes(host, false)
 	endpoint := cmp.Or(c.Docker.Host, host.DockerEndpoint, dockerstop.DefaultEndpoint)
 	node, docker := s.Nomad.On(host), Docker(c, host, inUse.Docker)
 	l := Link{Node: node, Docker: docker, DockerEndpoint: endpoint, DockerSocket: socketOf(cmp.Or(host.DockerEndpoint, endpoint)) != ""}
@@ -53,6 +55,7 @@ func (s *Setup) Link(host allocwatch.Host, inUse InUse) Link {
 		catalog := consul.New(cluster)
 		if i == 0 {
 			l.CheckConsul = catalog.Check
+			l.Servers = serversOf(node, catalog, cluster, func() bool { return c.Consul.Address != "" || inUse.Consul() })
 		}
 		l.Witnesses = append(l.Witnesses, newServed(catalog, processes, cluster.Address, cluster.Namespace))
 	}
