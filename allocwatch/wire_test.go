@@ -35,9 +35,9 @@ func TestAnAllocationIsReducedToWhatADrainNeeds(t *testing.T) {
 				{"Name": "tidy", "Driver": "exec", "KillTimeout": 5000000000, "Lifecycle": {"Hook": "poststop"}}]}]}}`)
 	want := drain.Alloc{
 		ID: "a", Namespace: "shop", Job: "db", Group: "main", Type: drain.Service, Priority: 70, Index: 7,
-		Status: drain.Running, Unwanted: true, Marked: true, Next: "b", ShutdownDelay: 2 * time.Second, Count: 3, MaxParallel: 2,
+		Status: drain.Running, Unwanted: true, Marked: true, Next: "b", Unstarted: true, ShutdownDelay: 2 * time.Second, Count: 3, MaxParallel: 2,
 		Plugin: true, NomadServices: true, ConsulServices: true, MigratesDisk: true,
-		Volumes: []string{"data[2]"}, Addresses: []string{"172.26.64.2:5432", "[::1]:20001"},
+		Volumes: []string{"data[2]"}, HostVolumes: []string{"certs"}, Addresses: []string{"172.26.64.2:5432", "[::1]:20001"},
 		Tasks: []drain.Task{
 			{Name: "db", Driver: "docker", KillTimeout: 30 * time.Second, State: drain.TaskRunning},
 			{Name: "tidy", Driver: "exec", KillTimeout: 5 * time.Second, Poststop: true},
