@@ -31,7 +31,7 @@ func TestPoweroffReturnAndSweepWithCgroupV2Alone(t *testing.T) {
 	lab.Run(t, opts, func(l *lab.Lab) {
 		m := l.AddMachine()
 		lab.WantText(t, m.Sh("cat /sys/fs/cgroup/cgroup.controllers"), "cpuset cpu io memory", "pids")
-		m.Sh(`mkdir /etc/drainhold; echo 'shutdown { timeout = "20m" }' > /etc/drainhold/drainhold.hcl`)
+		m.Sh(`mkdir /etc/drainhold; echo '` + lab.Emptying + `shutdown { timeout = "20m" }' > /etc/drainhold/drainhold.hcl`)
 		m.Sh("dpkg --force-confold --force-unsafe-io --install " + l.Package("deb", lab.PackageVersion))
 
 		const delay = 2 * time.Second

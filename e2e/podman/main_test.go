@@ -34,10 +34,10 @@ func batch(name string, task lab.Task) lab.Job {
 	return batch
 }
 
-// protect boots a guest with the package and the jobs, and waits until the agent knows them.
+// protect boots a guest with the package, lab.Emptying and the jobs, and waits until the agent knows them.
 func protect(l *lab.Lab, jobs ...lab.Job) (*lab.Guest, []*nomad.Allocation) {
 	l.Helper()
-	guest := l.AddGuest(lab.GuestOptions{})
+	guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{"/etc/drainhold/drainhold.hcl": lab.Emptying}})
 	guest.InstallDrainhold()
 	allocs := guest.Place(jobs...)
 	l.Eventually("the agent to know the allocations", func() bool {
