@@ -19,6 +19,7 @@ type Facts struct {
 	Token        Token
 	Certificates []Certificate
 	Witnesses    Witnesses
+	Podman       PodmanFacts
 	// LoneServer is the system of which this host is the only server, while the reboot timer is on.
 	LoneServer string
 	System     System

@@ -69,7 +69,7 @@ func runningClient(ctx context.Context, c config.Config) (discovery.Client, bool
 
 // Identify asks the local Nomad agent who it is. Its unit is learnt even if it refuses the token.
 func (s *Setup) Identify(ctx context.Context) (port.Host, error) {
-	host, err := s.Nomad.Identify(ctx)
+	host, err := withPodmanDefault(s.Nomad.Identify(ctx))
 	if errors.Is(err, allocwatch.ErrNoAgent) || errors.Is(err, allocwatch.ErrWrongAgent) {
 		return host, err
 	}
