@@ -65,7 +65,7 @@ type world struct {
 	systemd port.Systemd
 	units   port.Units
 	serve   func([]string, control.Agent) (stop func(), err error)
-	adapt   func(config.Config, hclog.Logger) adapters
+	adapt   func(config.Config, wiring.LastKnown, hclog.Logger) adapters
 }
 
 // adapters are those that follow from the settings.
@@ -126,8 +126,8 @@ var _ control.Agent = (*Agent)(nil)
 // Start starts an agent. It does not wait for Nomad, Docker or D-Bus. It fails
 // with an error that matches journal.ErrLocked if another one is running.
 func Start(options Options) (*Agent, error) {
-	return start(options, world{wiring.Clock{}, wiring.Systemd{}, wiring.Systemd{}, control.Serve, func(c config.Config, log hclog.Logger) adapters {
-		return wiring.Start(c, log)
+	return start(options, world{wiring.Clock{}, wiring.Systemd{}, wiring.Systemd{}, control.Serve, func(c config.Config, known wiring.LastKnown, log hclog.Logger) adapters {
+		return wiring.Start(c, known, log)
 	}})
 }
 
@@ -146,7 +146,7 @@ func start(options Options, w world) (*Agent, error) {
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	a.drainCtx, a.endDrain = a.ctx, func() {}
-	a.setup.Store(&setup{adapters: a.adapt(options.Config, a.log), config: options.Config})
+	a.setup.Store(&setup{adapters: a.adapt(options.Config, a.lastKnownHost, a.log), config: options.Config})
 	a.cached.Store(&cachedState{})
 	a.vitals.examiner = doctor.Examiner{Agent: examinee{a}, Clock: a.clock, Units: a.units}
 
@@ -169,6 +169,11 @@ func start(options Options, w world) (*Agent, error) {
 	}
 	a.tasks.Go(a.loop)
 	return a, nil
+}
+
+func (a *Agent) lastKnownHost() port.Host {
+	host, _ := journal.Host.Get(a.journal)
+	return host
 }
 
 func (a *Agent) startOutbox() {
@@ -247,7 +252,7 @@ func (a *Agent) Reload(c config.Config, err error) {
 		a.say(warning("config", err.Error()))
 		return
 	}
-	next := &setup{a.adapt(c, a.log), c, a.setup.Load().reloads + 1}
+	next := &setup{a.adapt(c, a.lastKnownHost, a.log), c, a.setup.Load().reloads + 1}
 	old := a.setup.Swap(next)
 	a.post(func() {
 		if l := a.link.Load(); l != nil && config.SameNomad(old.config.Nomad.Address, c.Nomad.Address) {

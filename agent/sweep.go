@@ -13,10 +13,11 @@ import (
 // Sweep stops what a shutdown's drain could not. The caller has made sure that
 // the host is stopping. Sweep does nothing while Nomad's agent runs.
 func Sweep(ctx context.Context, options Options) error {
-	hook, nomad := sweepHook(options), wiring.Nomad(options.Config)
+	hook := sweepHook(options)
+	nomad := wiring.Nomad(options.Config, hook.Copy.ReadHost)
 	defer nomad.Close()
 	hook.Nomad = nomad
-	hook.NomadUnit, hook.NomadAddress = wiring.RunningNomad(ctx, options.Config)
+	hook.NomadUnit, hook.NomadAddress = wiring.RunningNomad(ctx, options.Config, hook.Copy.ReadHost)
 	return hook.Run(ctx)
 }
 

@@ -50,7 +50,7 @@ func startFake(t *testing.T) (*Agent, *fake) {
 	// A listening socket would keep the bubble's clock from moving.
 	serve := func([]string, control.Agent) (func(), error) { return func() {}, nil }
 	a, err := start(Options{Role: Service, Paths: paths, Config: c, Log: hclog.NewNullLogger()},
-		world{f, f, f, serve, func(config.Config, hclog.Logger) adapters { return f }})
+		world{f, f, f, serve, func(config.Config, wiring.LastKnown, hclog.Logger) adapters { return f }})
 	if err != nil {
 		t.Fatal(err)
 	}

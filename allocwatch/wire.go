@@ -106,11 +106,23 @@ type wireTaskState struct {
 	StartedAt time.Time
 	Events    []struct {
 		Type             string
+		Time             int64
 		ExitCode, Signal int
 		Details          struct {
 			OOMKilled string `json:"oom_killed"`
 		}
 	}
+}
+
+// lastStart goes by the events too: Nomad keeps StartedAt when it starts a system job's task again after a boot.
+func (s wireTaskState) lastStart() int64 {
+	last := s.StartedAt.Unix()
+	for _, event := range s.Events {
+		if event.Type == api.TaskStarted {
+			last = max(last, time.Unix(0, event.Time).Unix())
+		}
+	}
+	return last
 }
 
 func (w *wireAlloc) live() bool {
@@ -177,7 +189,7 @@ func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTime
 		task.Signalled, task.Killed = state.ending()
 		alloc.Tasks = append(alloc.Tasks, task)
 		if spec.Lifecycle.Hook == "" && !state.StartedAt.IsZero() {
-			alloc.Started = min(cmp.Or(alloc.Started, math.MaxInt64), state.StartedAt.Unix())
+			alloc.Started = min(cmp.Or(alloc.Started, math.MaxInt64), state.lastStart())
 		}
 	}
 	alloc.Unstarted = alloc.Started == 0

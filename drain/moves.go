@@ -99,7 +99,7 @@ func (r *run) dueOf(waiting []*tracked, pastDeadline bool) int {
 		turns = len(waiting)
 	}
 	since(&g.dueAt, turns > 0, g.askedAt)
-	if turns <= 0 || r.now.Sub(g.askedAt) > stallAfter || g.askedAt < g.dueAt.Add(r.rivalsAhead(g.Group, first)*rivalWait) {
+	if turns <= 0 || r.now.Sub(g.askedAt) > stallAfter || g.askedAt < g.dueAt.Add(time.Duration(r.rivalsAhead(g.Group, first))*rivalWait) {
 		return 0
 	}
 	return turns
@@ -107,10 +107,10 @@ func (r *run) dueOf(waiting []*tracked, pastDeadline bool) int {
 
 // rivalsAhead counts the group's allocations that another node may be about to stop
 // with the same turn. An ineligible node may never do so, so it is not waited for long.
-func (r *run) rivalsAhead(g Group, first *tracked) time.Duration {
-	return time.Duration(min(mostRivals, g.countOf(func(m Member) bool {
+func (r *run) rivalsAhead(g Group, first *tracked) int {
+	return min(mostRivals, g.countOf(func(m Member) bool {
 		return m.Live && !m.Marked && r.allocs[m.ID] == nil && (m.Draining || (m.Ineligible && m.ID < first.ID))
-	})))
+	}))
 }
 
 // movePrecious reports whether other groups must hold back for this one.

@@ -16,7 +16,7 @@ import (
 
 // setup has one plugin, of which only the description is used.
 var setup = sync.OnceValue(func() *wiring.Setup {
-	s := wiring.Start(config.Config{Plugins: []config.Plugin{{Name: "balancer"}}}, hclog.NewNullLogger())
+	s := wiring.Start(config.Config{Plugins: []config.Plugin{{Name: "balancer"}}}, nil, hclog.NewNullLogger())
 	s.Close()
 	return s
 })

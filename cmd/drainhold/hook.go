@@ -83,7 +83,7 @@ func holdShutdown(ctx context.Context, options agent.Options) error {
 	// The events are logged by the agent that writes them.
 	a := &heldAgent{follower{show: func(drain.Event) {}}, options}
 	defer a.close()
-	unit, _ := wiring.RunningNomad(ctx, options.Config)
+	unit, _ := wiring.RunningNomad(ctx, options.Config, hold.CopyBeside(options.Paths.Socket).ReadHost)
 	verdict, err := hookOf(options).Hold(ctx, a, unit)
 	if verdict != nil && !verdict.Done() {
 		return exitError{code: exitNotClear}

@@ -169,9 +169,26 @@ func TestRebootRefusesForPinnedWorkUnlessDowntimeIsAllowed(t *testing.T) {
 		if len(running(l, "db")) != 1 {
 			l.Errorf("the slot was given back before the database ran again")
 		}
-		wantStayed(l, queue)
+		// On older versions it too runs in Docker, and has failed with the database.
+		if l.NomadAtLeast("1.10.0") {
+			wantStayed(l, queue)
+		}
 		if moved := starts(l, "web").Node(l.Clients[0].Name); len(moved) != 3 || downtime(l, "web") > 0 || !guest.Info().LastDrain.StartedAt.Equal(standing) {
 			l.Errorf("want the canary and two replacements, one at a time and with no drain, got %v", l.Events().Job("web"))
 		}
+	})
+}
+
+func TestTheShutdownLeavesWhatTheRebootsDrainHasLeft(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: 1, NoDocker: true, ServerHCL: shortReboot}, func(l *lab.Lab) {
+		guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{configFile: `shutdown { timeout = "70s" }`}})
+		guest.InstallDrainhold()
+		never := func(job *nomad.Job) { job.TaskGroups[0].Migrate.MaxParallel = new(0) }
+		allocs, boot := guest.Place(shape("never", lab.Service, 1, never), shape("logs", lab.System, 1)), guest.BootID()
+
+		guest.Start("drainhold", "reboot", "-allow-downtime")
+		guest.WaitRebooted(boot)
+		wantStayed(l, allocs...)
+		awaitBack(l, guest)
 	})
 }

@@ -1,9 +1,7 @@
 package stays
 
 import (
-	"slices"
 	"testing"
-	"time"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/e2e/internal/lab"
@@ -43,15 +41,15 @@ func TestAServiceWhoseDeploymentHasFailedIsNotStoppedOnHope(t *testing.T) {
 func TestARunningPrestartTaskIsLeftToFinish(t *testing.T) {
 	lab.Run(t, twoNodes, func(l *lab.Lab) {
 		node, job := l.Clients[0], shape("web", lab.Service, 1)
-		job.Tasks = []lab.Task{{}, {Hook: lab.Prestart, FinishAfter: 12 * time.Second}}
+		job.Tasks = []lab.Task{{}, {Hook: lab.Prestart}}
 		setEligible(l, l.Clients[1].Node, false)
 		_, _, err := l.Nomad.Jobs().Register(l.Spec(job), nil)
 		l.Must(err)
 		l.Eventually("the prestart task", func() bool { return len(starts(l, "web")) == 1 })
 		setEligible(l, l.Clients[1].Node, true)
 
-		l.ReadStory(node.Drainhold("drain", "-json").WantExit(0)).Want(drain.KindStall, "never_started", "prestart")
-		if slices.ContainsFunc(l.Events().Task("task2").Kind(lab.Signalled), func(e lab.Event) bool { return e.Node == node.Name }) {
+		l.ReadStory(node.Drainhold("drain", "-json", "-no-deadline", "-timeout", "15s").WantExit(1)).Want(drain.KindStall, "never_started", "prestart")
+		if len(l.Events().Kind(lab.Signalled)) > 0 {
 			l.Errorf("the prestart task was interrupted: %v", l.Events())
 		}
 	})

@@ -174,17 +174,3 @@ func TestAStatelessServiceDoesNotTakeTheRoomPromisedToADisk(t *testing.T) {
 		l.Eventually("both to run, the database with its data", func() bool { return hasData(l, guest, "db") && len(running(l, "web")) == 1 })
 	})
 }
-
-func TestTheShutdownLeavesWhatTheRebootsDrainHasLeft(t *testing.T) {
-	lab.Run(t, lab.Options{Clients: 1, NoDocker: true, ServerHCL: shortReboot}, func(l *lab.Lab) {
-		guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{configFile: `shutdown { timeout = "70s" }`}})
-		guest.InstallDrainhold()
-		never := func(job *nomad.Job) { job.TaskGroups[0].Migrate.MaxParallel = new(0) }
-		allocs, boot := guest.Place(shape("never", lab.Service, 1, never), shape("logs", lab.System, 1)), guest.BootID()
-
-		guest.Start("drainhold", "reboot", "-allow-downtime")
-		guest.WaitRebooted(boot)
-		wantStayed(l, allocs...)
-		awaitBack(l, guest)
-	})
-}

@@ -7,12 +7,18 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/internal/port"
 )
+
+const diskWait = time.Second
 
 // Units is what the finder asks systemd.
 type Units interface {
@@ -29,6 +35,8 @@ type Finder struct {
 	// Unit is Nomad's, by the settings. With Only set, no other is looked at.
 	Unit string
 	Only bool
+	// LastKnown, if set, gives the client that has been served. While its records exist, no other takes its place.
+	LastKnown func() port.Host
 }
 
 // Client is a Nomad client's process.
@@ -36,6 +44,8 @@ type Client struct {
 	PID int
 	// Unit is the service whose process it is, or empty.
 	Unit string
+	// Wrapped is set if it is not that unit's main process.
+	Wrapped bool
 	// DockerHost is the variable in its environment, which its Docker driver falls back on.
 	DockerHost string
 	Sockets    []port.Socket
@@ -45,8 +55,8 @@ type Client struct {
 func (f Finder) clients(ctx context.Context) (found []Client, hidden []int) {
 	processes, hidden := f.processes()
 	for _, p := range processes {
-		unit := f.serviceOf(ctx, p)
-		if (f.Only && unit != f.Unit) || (unit == "" && p.uid != 0 && p.uid != f.UID) {
+		unit, wrapped := f.serviceOf(ctx, p)
+		if f.otherThanKnown(p) || (f.Only && unit != f.Unit) || (unit == "" && p.uid != 0 && p.uid != f.UID) {
 			continue
 		}
 		// Another user's service may be anything that has been made to run a program of that name.
@@ -54,22 +64,41 @@ func (f Finder) clients(ctx context.Context) (found []Client, hidden []int) {
 		for i := range p.sockets {
 			p.sockets[i].Trusted = trusted
 		}
-		found = append(found, Client{PID: p.pid, Unit: unit, DockerHost: p.dockerHost, Sockets: p.sockets})
+		found = append(found, Client{PID: p.pid, Unit: unit, Wrapped: wrapped, DockerHost: p.dockerHost, Sockets: p.sockets})
 	}
 	return found, hidden
 }
 
 // serviceOf names the service that was started to run a process, be it through a wrapper
 // script. A task in Nomad's own cgroup is further from the main process than that.
-func (f Finder) serviceOf(ctx context.Context, p process) string {
+func (f Finder) serviceOf(ctx context.Context, p process) (name string, wrapped bool) {
 	name, err := f.Units.UnitOf(ctx, p.pid)
 	if err != nil || !strings.HasSuffix(name, ".service") || strings.HasPrefix(name, "user@") {
-		return ""
+		return "", false
 	}
-	if unit, err := f.Units.Inspect(ctx, name); err != nil || !slices.Contains([]int{p.pid, p.parent}, int(unit.MainPID)) || unit.MainPID == 0 {
-		return ""
+	unit, err := f.Units.Inspect(ctx, name)
+	if err != nil || !slices.Contains([]int{p.pid, p.parent}, int(unit.MainPID)) || unit.MainPID == 0 {
+		return "", false
 	}
-	return name
+	return name, int(unit.MainPID) != p.pid
+}
+
+// otherThanKnown keeps a second client from standing in for ours while that restarts or has exited.
+func (f Finder) otherThanKnown(p process) bool {
+	if f.LastKnown == nil {
+		return false
+	}
+	dir := f.LastKnown().StateDir
+	path := filepath.Join(dir, stateFile)
+	if dir == "" || p.state == path {
+		return false
+	}
+	other, _ := bounded.Get(path, diskWait, func() (bool, error) {
+		ours, err := os.Stat(path)
+		theirs, _ := os.Stat(p.stateLink)
+		return err == nil && !os.SameFile(ours, theirs), nil
+	})
+	return other
 }
 
 // Find implements port.Finder.

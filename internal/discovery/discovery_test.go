@@ -162,3 +162,19 @@ func TestASocketIsOpenOnlyWhileItsProcessHasIt(t *testing.T) {
 		t.Errorf("a later socket passes for it (%v)", err)
 	}
 }
+
+func TestNoOtherClientStandsInForTheKnownOneWhileItsRecordsExist(t *testing.T) {
+	finder, dir := host{{unit: "b.service", listens: []string{"10.0.0.5:5646"}}}.finder(t), t.TempDir()
+	finder.LastKnown = func() port.Host { return port.Host{StateDir: dir} }
+	want := func(when string, err error, count int) {
+		t.Helper()
+		sockets, findErr := finder.Find(t.Context())
+		if _, runs := finder.At(t.Context(), netip.AddrPort{}); errors.Join(err, findErr) != nil || len(sockets) != count || runs != (count > 0) {
+			t.Errorf("%s: got %v, %t, %v", when, sockets, runs, errors.Join(err, findErr))
+		}
+	}
+	want("without records", nil, 1)
+	records, alias, open := filepath.Join(dir, stateFile), filepath.Join(t.TempDir(), stateFile), finder.path(100, "fd", "3")
+	want("with another's records", os.WriteFile(records, nil, 0o600), 0)
+	want("with the same records by another path", errors.Join(os.Link(records, alias), os.Remove(open), os.Symlink(alias, open)), 1)
+}

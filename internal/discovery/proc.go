@@ -21,6 +21,7 @@ const (
 	// tcpListen is a listening socket's state in /proc/net/tcp.
 	tcpListen = 0x0A
 	usualPort = 4646
+	stateFile = "state.db"
 )
 
 // process is a Nomad agent with a client, in this process's network namespace.
@@ -28,6 +29,8 @@ type process struct {
 	pid, parent, uid int
 	dockerHost       string
 	sockets          []port.Socket
+	// state is the path of its open state file, and stateLink leads there from any mount namespace.
+	state, stateLink string
 }
 
 func (f Finder) path(pid int, names ...string) string {
@@ -78,7 +81,9 @@ func (f Finder) readClient(p procfs.Proc, args []string, listening map[string]po
 	files, _ := os.ReadDir(f.path(p.PID, "fd"))
 	for _, file := range files {
 		target, _ := os.Readlink(f.path(p.PID, "fd", file.Name()))
-		isClient = isClient || filepath.Base(target) == "state.db"
+		if filepath.Base(target) == stateFile {
+			isClient, found.state, found.stateLink = true, target, f.path(p.PID, "fd", file.Name())
+		}
 		if socket, listens := listening[target]; listens {
 			socket.PID, socket.Descriptor = p.PID, file.Name()
 			found.sockets = append(found.sockets, socket)

@@ -27,22 +27,32 @@ func (e *examination) cycle() {
 // nextBoot finds what unitStates cannot see in a unit's own state.
 func (e *examination) nextBoot() {
 	s := e.System
-	for _, c := range []struct{ unit, so string }{
+	type need struct{ unit, so string }
+	needs := []need{
 		{s.nomadUnit(e.Settings.NomadUnit), "the node does not return"},
 		{s.Docker, "the node's return waits for it"},
 		{AgentUnit, "the node does not return"},
 		{HoldUnit, "a shutdown that bypasses the delay lock is not held"},
 		{armUnit, "the sweep does not run, and the hold waits for Docker and Consul to start"},
 		{BootUnit, "a sweep that was cut off is not finished"},
-	} {
+	}
+	for _, unit := range s.Podman {
+		needs = append(needs, need{unit, "the node's return waits for it"})
+	}
+	for _, c := range needs {
 		terms, known := e.InForce.Terms[c.unit]
 		// The hold pulls the arm unit in, and unitStates reports on our disabled units.
-		told := (c.unit == armUnit && terms.Loaded) || (slices.Contains(OwnUnits(), c.unit) && s.Units[c.unit].FileState == "disabled")
+		told := (c.unit == armUnit && terms.Loaded && !e.InForce.Terms[HoldUnit].AtBoot) || (slices.Contains(OwnUnits(), c.unit) && s.Units[c.unit].FileState == "disabled")
 		absent := !terms.Loaded && ((c.unit == AgentUnit && !e.Service) || (c.unit == s.nomadUnit(e.Settings.NomadUnit) && s.Nomad == ""))
 		if !known || terms.AtBoot || told || absent {
 			continue
 		}
 		cure := "run `systemctl enable " + c.unit + "`, which links it under /etc/systemd/system, and check that `systemctl get-default` leads to it"
+		if c.unit == armUnit {
+			cure = dropIns([]string{orderStep("Wants", armUnit, HoldUnit)})
+		} else if slices.Contains(s.Podman, c.unit) {
+			cure = "run `systemctl enable " + strings.TrimSuffix(c.unit, ".service") + ".socket`, which links it under /etc/systemd/system"
+		}
 		if !terms.Loaded {
 			cure = "install it, or run `systemctl unmask " + c.unit + "`, which removes /etc/systemd/system/" + c.unit
 		}

@@ -198,6 +198,8 @@ func (e *Examiner) gather(ctx context.Context, how depth, askNomad bool) Facts {
 		facts.Witnesses, use = probeWitnesses(probeCtx, current.Setup, client, facts.Allocs)
 		// Slow witnesses must not use up systemd's time.
 		facts.System = readSystem(ctx, e.Units, use)
+		probes.Wait()
+		facts.System.Podman = facts.Podman.Services
 		next.renewInForce(ctx, e.Units, how == thorough || now.Sub(next.inForceAt) >= tokenEvery)
 	}
 	probes.Wait()

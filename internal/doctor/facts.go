@@ -82,6 +82,10 @@ type System struct {
 	Units map[string]port.Placement
 	// The units in which the daemons really run. Each is empty if not known.
 	Nomad, Docker, Consul string
+	// Podman are the units that answer at its sockets.
+	Podman []string
+	// Wrapper names the program that Nomad's unit runs in its place, if that may not pass a signal on.
+	Wrapper string
 	// Containerd is the unit of Docker's containerd, if that is not Docker's own.
 	Containerd string
 	// Slices are those that hold, or will hold, Nomad's containers.

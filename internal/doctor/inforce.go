@@ -25,7 +25,7 @@ func (s System) nomadUnit(named string) string {
 
 // services are those whose starts and stops a held shutdown and a return depend on.
 func (s System) services(named string) []string {
-	return slices.DeleteFunc(append([]string{s.nomadUnit(named), s.Docker, s.Containerd, s.Consul, armUnit}, OwnUnits()...),
+	return slices.DeleteFunc(slices.Concat([]string{s.nomadUnit(named), s.Docker, s.Containerd, s.Consul, armUnit}, s.Podman, OwnUnits()),
 		func(unit string) bool { return !systemService(unit) })
 }
 

@@ -38,8 +38,21 @@ func TestWhatIsInForceIsRankedAndCuredUnderEtc(t *testing.T) {
 		}, "info units_changed", "daemon-reload"},
 		"a reading that failed":     {func(f *Facts) { f.InForce.Err = errors.New("slow") }, "warning systemd_unreachable", "again"},
 		"Nomad as a user's service": {func(f *Facts) { f.System.Nomad = "user@1000.service" }, "warning nomad_not_a_service", "service"},
-		"Docker started by hand":    {func(f *Facts) { f.System.Docker = "session-1.scope" }, "warning unit_order", "/etc/systemd/system/docker.service"},
-		"rootless Docker":           {func(f *Facts) { f.System.Docker = "user@1000.service" }, "critical unit_order", "/etc/systemd/system/drainhold-sweep.service.d/"},
+		"Nomad under a script":      {func(f *Facts) { f.System.Wrapper = "run-nomad.sh" }, "warning nomad_not_a_service", "`exec`"},
+		"Nomad in a unit that was not found": {func(f *Facts) {
+			f.System.Nomad, f.System.Units["nomad.service"] = "", port.Placement{Name: "nomad.service"}
+		}, "warning nomad_not_a_service", "nomad.unit"},
+		"a Podman socket that is not enabled": {func(f *Facts) {
+			f.System.Podman, f.InForce.Terms = []string{"podman.service"}, map[string]port.Terms{"podman.service": {Loaded: true}}
+		}, "warning unit_disabled", "enable podman.socket"},
+		"a copy of the hold that does not arm": {func(f *Facts) {
+			f.InForce.Terms = map[string]port.Terms{armUnit: {Loaded: true}, HoldUnit: {Loaded: true, AtBoot: true, Hooks: []string{"stop"}, NotifyAccess: "all"}}
+			hold := f.System.Units[HoldUnit]
+			hold.StopsAtShutdown = true
+			f.System.Units[HoldUnit] = hold
+		}, "warning unit_disabled", "Wants=drainhold-arm.service"},
+		"Docker started by hand": {func(f *Facts) { f.System.Docker = "session-1.scope" }, "warning unit_order", "/etc/systemd/system/docker.service"},
+		"rootless Docker":        {func(f *Facts) { f.System.Docker = "user@1000.service" }, "critical unit_order", "/etc/systemd/system/drainhold-sweep.service.d/"},
 	} {
 		facts := healthy()
 		c.change(&facts)

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/textfile"
 )
@@ -29,7 +31,9 @@ type inUse struct {
 func readSystem(ctx context.Context, systemd port.Units, use inUse) (s System) {
 	s.DelayCap, _ = systemd.DelayCap(ctx)
 	found := findDaemons()
-	s.Nomad, _ = unitOf(ctx, systemd, nomadClients(found["nomad"]))
+	var client daemon
+	s.Nomad, client = unitOf(ctx, systemd, nomadClients(found["nomad"]))
+	s.Wrapper = wrapperOf(ctx, systemd, client, s.Nomad)
 	if use.Consul {
 		s.Consul, _ = unitOf(ctx, systemd, found["consul"])
 	}
@@ -111,6 +115,22 @@ func unitOf(ctx context.Context, systemd port.Units, candidates []daemon) (unit 
 		}
 	}
 	return unit, chosen
+}
+
+func wrapperOf(ctx context.Context, systemd port.Units, client daemon, unit string) string {
+	process, err := procfs.NewProc(client.pid)
+	if err != nil {
+		return ""
+	}
+	stat, _ := process.Stat()
+	if theirs, _ := systemd.UnitOf(ctx, stat.PPID); theirs != unit {
+		return ""
+	}
+	comm, _ := os.ReadFile(procFile(stat.PPID, "comm"))
+	if name := strings.TrimSpace(string(comm)); !slices.Contains([]string{"tini", "dumb-init", "catatonit", "sudo"}, name) {
+		return name
+	}
+	return ""
 }
 
 // containerdUnit is empty if Docker runs its own, or if there are several to choose from.

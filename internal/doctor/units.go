@@ -84,6 +84,9 @@ func (e *examination) unitStates() {
 func (e *examination) order() {
 	s := e.System
 	switch named := s.Units[e.Settings.NomadUnit].Name; {
+	case s.Nomad == "" && e.Host != nil && e.NomadErr == nil && s.Units[e.Settings.NomadUnit].State != "active":
+		e.find(api.NomadNotAService, api.Warning, "Nomad's client answers, but "+e.Settings.NomadUnit+" is not running, so a shutdown may stop Nomad before the drain has ended",
+			"run Nomad as a systemd service, and name that in nomad.unit, in /etc/drainhold/drainhold.hcl")
 	case s.Nomad == "":
 	case !systemService(s.Nomad):
 		e.find(api.NomadNotAService, api.Warning, "Nomad's client runs in "+s.Nomad+" and not as a service, so a shutdown may stop it before the drain has ended",
@@ -97,6 +100,10 @@ func (e *examination) order() {
 	default:
 		e.orderAgainst(s.Nomad, api.Critical, true)
 		e.bootOrder()
+	}
+	if s.Wrapper != "" && systemService(s.Nomad) {
+		e.find(api.NomadNotAService, api.Warning, s.Nomad+" runs Nomad under "+s.Wrapper+", so its stop may leave Nomad running, and the sweep then does nothing",
+			"have the wrapper start Nomad with `exec`, or set ExecStart= to Nomad itself in "+etcFile(s.Nomad, ""))
 	}
 	if strings.HasSuffix(s.Docker, ".scope") {
 		e.find(api.UnitOrder, api.Warning, "Docker runs in "+s.Docker+" and not as a service, so a shutdown may stop it during the drain or the sweep",

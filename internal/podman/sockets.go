@@ -8,12 +8,12 @@ import (
 // RootEndpoint is the driver's default where Nomad runs as root.
 const RootEndpoint = "unix:///run/podman/podman.sock"
 
-// DefaultEndpoints gives the default socket of each user who now runs the driver.
-func DefaultEndpoints() (endpoints []string) {
+// DefaultEndpoints gives the default socket of the driver that root now runs, or Nomad's user.
+func DefaultEndpoints(nomadUser uint64) (endpoints []string) {
 	for _, p := range named("nomad-driver-podman") {
 		if status, err := p.NewStatus(); err == nil && status.UIDs[0] == 0 {
 			endpoints = append(endpoints, RootEndpoint)
-		} else if err == nil {
+		} else if err == nil && status.UIDs[0] == nomadUser {
 			endpoints = append(endpoints, fmt.Sprintf("unix:///run/user/%d/podman/podman.sock", status.UIDs[0]))
 		}
 	}

@@ -35,16 +35,19 @@ type found struct {
 	ordered string
 }
 
-func finder(c config.Config) discovery.Finder {
-	return discovery.Finder{Proc: "/proc", UID: os.Geteuid(), Units: Systemd{}, Unit: c.Nomad.Unit, Only: c.Nomad.Unit != config.UsualUnit}
+// LastKnown gives the client that drainhold has served on this host, if any.
+type LastKnown = func() port.Host
+
+func finder(c config.Config, known LastKnown) discovery.Finder {
+	return discovery.Finder{Proc: "/proc", UID: os.Geteuid(), Units: Systemd{}, Unit: c.Nomad.Unit, Only: c.Nomad.Unit != config.UsualUnit, LastKnown: known}
 }
 
 // finderIfUnset is nil where the settings give an address.
-func finderIfUnset(c config.Config) port.Finder {
+func finderIfUnset(c config.Config, known LastKnown) port.Finder {
 	if !c.Nomad.AddressUnset {
 		return nil
 	}
-	return finder(c)
+	return finder(c, known)
 }
 
 func clientAt(ctx context.Context, c config.Config, address string) (discovery.Client, bool) {
@@ -54,17 +57,17 @@ func clientAt(ctx context.Context, c config.Config, address string) (discovery.C
 	}
 	ip, _ := netip.ParseAddr(strings.Replace(parsed.Hostname(), "localhost", "127.0.0.1", 1))
 	number, _ := strconv.ParseUint(parsed.Port(), 10, 16)
-	return finder(c).At(ctx, netip.AddrPortFrom(ip, uint16(number)))
+	return finder(c, nil).At(ctx, netip.AddrPortFrom(ip, uint16(number)))
 }
 
 // runningClient needs no answer from Nomad.
-func runningClient(ctx context.Context, c config.Config) (discovery.Client, bool) {
+func runningClient(ctx context.Context, c config.Config, known LastKnown) (discovery.Client, bool) {
 	ctx, cancel := context.WithTimeout(ctx, lookWait)
 	defer cancel()
 	if client, runs := clientAt(ctx, c, c.Nomad.Address); runs || !c.Nomad.AddressUnset {
 		return client, runs
 	}
-	return finder(c).At(ctx, netip.AddrPort{})
+	return finder(c, known).At(ctx, netip.AddrPort{})
 }
 
 // Identify asks the local Nomad agent who it is. Its unit is learnt even if it refuses the token.
@@ -74,7 +77,7 @@ func (s *Setup) Identify(ctx context.Context) (port.Host, error) {
 		return host, err
 	}
 	client := s.found.client.Load()
-	if client == nil || client.Unit == "" || !slices.ContainsFunc(client.Sockets, finder(s.Config).Open) {
+	if client == nil || client.Unit == "" || !slices.ContainsFunc(client.Sockets, finder(s.Config, nil).Open) {
 		// A Nomad that waits for its servers may have used up the time.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookWait)
 		defer cancel()
@@ -97,7 +100,7 @@ func (s *Setup) nomadUnit() string {
 	s.found.firstLook.Do(func() {
 		if s.found.client.Load() != nil {
 			return
-		} else if client, runs := runningClient(context.Background(), s.Config); runs {
+		} else if client, runs := runningClient(context.Background(), s.Config, s.known); runs {
 			s.found.client.CompareAndSwap(nil, &client)
 		}
 	})
@@ -108,11 +111,15 @@ func (s *Setup) nomadUnit() string {
 }
 
 // RunningNomad returns the unit and the address that the client has now, or else those of the settings.
-func RunningNomad(ctx context.Context, c config.Config) (unit, address string) {
+func RunningNomad(ctx context.Context, c config.Config, known LastKnown) (unit, address string) {
 	address = c.Nomad.Address
-	client, _ := runningClient(ctx, c)
+	client, _ := runningClient(ctx, c, known)
 	if c.Nomad.AddressUnset && len(client.Sockets) > 0 {
 		address = client.Sockets[0].Address.String()
+	}
+	// The main process of a unit that only wraps Nomad may be a supervisor, which must not be killed.
+	if client.Wrapped {
+		return c.Nomad.Unit, address
 	}
 	return cmp.Or(client.Unit, c.Nomad.Unit), address
 }

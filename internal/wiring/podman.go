@@ -1,9 +1,14 @@
 package wiring
 
 import (
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
+	"github.com/drainhold/drainhold/internal/bounded"
 	"github.com/drainhold/drainhold/internal/config"
 	"github.com/drainhold/drainhold/internal/podman"
 	"github.com/drainhold/drainhold/internal/port"
@@ -14,11 +19,20 @@ import (
 // It depends on who runs the driver, which the sweep can no longer see.
 func withPodmanDefault(host port.Host, err error) (port.Host, error) {
 	if err == nil && host.PodmanEndpoints == "" {
-		if found := strings.Join(podman.DefaultEndpoints(), "\n"); found != podman.RootEndpoint {
+		if found := strings.Join(podman.DefaultEndpoints(userOf(host)), "\n"); found != podman.RootEndpoint {
 			host.PodmanEndpoints = found
 		}
 	}
 	return host, err
+}
+
+// userOf goes by who owns the client's records. Failing that, it is the caller.
+func userOf(host port.Host) uint64 {
+	path := filepath.Join(host.StateDir, "state.db")
+	if info, err := bounded.Get(path, lookWait, func() (fs.FileInfo, error) { return os.Stat(path) }); err == nil {
+		return uint64(info.Sys().(*syscall.Stat_t).Uid)
+	}
+	return uint64(os.Geteuid())
 }
 
 func podmanEndpoints(host port.Host) []string {

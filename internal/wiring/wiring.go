@@ -23,11 +23,12 @@ type Setup struct {
 	Nomad   *allocwatch.Client
 	Plugins []*pluginhost.Plugin
 	found   found
+	known   LastKnown
 }
 
 // Start starts the plugins. It waits for nothing.
-func Start(c config.Config, log hclog.Logger) *Setup {
-	s := &Setup{Config: c, Nomad: Nomad(c)}
+func Start(c config.Config, known LastKnown, log hclog.Logger) *Setup {
+	s := &Setup{Config: c, Nomad: Nomad(c, known), known: known}
 	for _, plugin := range c.Plugins {
 		s.Plugins = append(s.Plugins, pluginhost.Start(pluginhost.Config{
 			Name: plugin.Name, Path: plugin.Path, Args: plugin.Args, Settings: plugin.Settings, Advisory: plugin.Advisory,
@@ -48,12 +49,12 @@ func (s *Setup) Close() {
 }
 
 // Nomad returns a client for the local agent.
-func Nomad(c config.Config) *allocwatch.Client {
+func Nomad(c config.Config, known LastKnown) *allocwatch.Client {
 	n := c.Nomad
 	return allocwatch.New(allocwatch.Config{
 		Address: n.Address, Token: n.Token, TokenFile: n.TokenFile, Region: n.Region, HTTPAuth: n.HTTPAuth,
 		CAFile: n.CAFile, CAPath: n.CAPath, CertFile: n.CertFile, KeyFile: n.KeyFile,
-		TLSServerName: n.TLSServerName, Insecure: n.TLSSkipVerify, DataDir: n.DataDir, Finder: finderIfUnset(c),
+		TLSServerName: n.TLSServerName, Insecure: n.TLSSkipVerify, DataDir: n.DataDir, Finder: finderIfUnset(c, known),
 	})
 }
 
