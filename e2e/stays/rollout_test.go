@@ -2,6 +2,7 @@ package stays
 
 import (
 	"testing"
+	"time"
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/e2e/internal/lab"
@@ -41,7 +42,7 @@ func TestAServiceWhoseDeploymentHasFailedIsNotStoppedOnHope(t *testing.T) {
 func TestARunningPrestartTaskIsLeftToFinish(t *testing.T) {
 	lab.Run(t, twoNodes, func(l *lab.Lab) {
 		node, job := l.Clients[0], shape("web", lab.Service, 1)
-		job.Tasks = []lab.Task{{}, {Hook: lab.Prestart}}
+		job.Tasks = []lab.Task{{}, {Hook: lab.Prestart, FinishAfter: time.Hour}}
 		setEligible(l, l.Clients[1].Node, false)
 		_, _, err := l.Nomad.Jobs().Register(l.Spec(job), nil)
 		l.Must(err)
