@@ -104,7 +104,7 @@ func (w *world) stepWith(written func()) bool {
 	for _, action := range work.Actions {
 		w.logAction(action)
 		w.checkAction(action)
-		if !slices.Contains([]string{"directories", "docker", "processes"}, action.Source) {
+		if !slices.Contains([]string{"directories", "docker", "podman", "processes"}, action.Source) {
 			w.asked++
 		}
 		w.call(action)

@@ -169,7 +169,8 @@ func (w *world) mayForceAt() drain.Instant {
 	case w.theirsAt == 0:
 		return w.forceAt
 	case w.theirsHolds && w.node.Draining && w.theirsAt < w.readAt && !w.shutdown && w.state.Adopted:
-		return w.deadline
+		// The same terms, sent again within seconds, cannot be told from a slow answer.
+		return max(min(w.theirForceAt, w.deadline), w.deadline.Add(-5*time.Second))
 	}
 	return min(w.forceAt, w.theirForceAt)
 }

@@ -23,7 +23,7 @@ var setup = sync.OnceValue(func() *wiring.Setup {
 
 // sources are the real witnesses' own descriptions.
 func (w *world) sources() []drain.Source {
-	inUse := wiring.InUse{Docker: func() bool { return w.dockerInUse }, Consul: func() bool { return true }}
+	inUse := wiring.InUse{Docker: func() bool { return w.dockerInUse }, Podman: func() bool { return false }, Consul: func() bool { return true }}
 	var sources []drain.Source
 	for _, witness := range setup().Link(allocwatch.Host{}, inUse).Witnesses {
 		source := witness.Source()

@@ -87,7 +87,7 @@ func (t *trial) run(timeout time.Duration) (hit bool) {
 	}
 	result := t.follower.Wait()
 	shown := observer.ParseTimeline(t.Lab, result.Stdout)
-	t.checkVerdict(result, shown.Last())
+	t.checkVerdict(result, shown)
 	t.heal()
 	if result.Took() > timeout+lateness {
 		t.failf("it took %s, with a timeout of %s", result.Took(), timeout)
@@ -97,7 +97,7 @@ func (t *trial) run(timeout time.Duration) (hit bool) {
 			t.failf("the node did not become clear")
 		}
 		again := t.node.Drainhold("drain", "-json", "-force", "-timeout", longTimeout.String())
-		t.checkVerdict(again, observer.ParseTimeline(t.Lab, again.Stdout).Last())
+		t.checkVerdict(again, observer.ParseTimeline(t.Lab, again.Stdout))
 		again.WantExit(0)
 	}
 	t.checkEvents(shown)
@@ -158,8 +158,9 @@ func (t *trial) strike(timeout time.Duration) bool {
 }
 
 // checkVerdict asks the sources at once, but those that the fault silences after its end.
-func (t *trial) checkVerdict(result lab.Result, verdict drain.Event) {
+func (t *trial) checkVerdict(result lab.Result, shown observer.Timeline) {
 	t.Helper()
+	verdict := shown.Last()
 	if verdict.Verdict == nil || verdict.Verdict.Clear != (result.ExitCode == 0) {
 		t.Fatalf("%s: exit %d, with this output:\n%s%s", t.cell, result.ExitCode, result.Stdout, result.Stderr)
 	}
@@ -172,8 +173,11 @@ func (t *trial) checkVerdict(result lab.Result, verdict drain.Event) {
 	for _, leftover := range append(leftovers, t.observer.Leftovers(verdict.Time, t.silences...)...) {
 		t.failf("false clear: %s", leftover)
 	}
-	// In the last stage the witness may have answered just before the fault.
-	if t.blinds && t.stage != drain.Verifying && verdict.Time.Before(t.healing) {
+	// In the last stage the witness may have answered just before the fault. So may Consul
+	// of a system job, which Nomad deregisters before the signal that sets the fault off.
+	answered := t.stage == drain.Verifying ||
+		(t.stage == drain.SystemJobs && slices.Contains(t.silences, observer.Consul) && len(shown.Code("limited_evidence")) > 0)
+	if t.blinds && !answered && verdict.Time.Before(t.healing) {
 		t.failf("false clear: it came while the evidence could not be had")
 	}
 }

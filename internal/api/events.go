@@ -20,7 +20,7 @@ var eventCodes = []struct {
 	{"no_capacity", drain.KindStall, "no other node has room for its replacement"},
 	{"unhealthy_replacement", drain.KindStall, "its job waits for a replacement to become healthy"},
 	{"pacing", drain.KindStall, "its job's `max_parallel` is 0, so it moves only at the deadline"},
-	{"never_started", drain.KindStall, "it has never started, and Nomad waits for its health"},
+	{"never_started", drain.KindStall, "it has never started, and Nomad waits for its health; it is stopped unless a prestart task runs"},
 	{"batch_running", drain.KindStall, "a batch job is still running, and may until the deadline"},
 
 	{"evaluate", drain.KindCure, "drainhold asked Nomad to evaluate the job again"},

@@ -137,7 +137,9 @@ func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
 		t.Fatal(strings.Join(simulate(*onlySeed, seen).lines, "\n"))
 	}
 	// The race detector slows the rules tenfold, and they have no goroutine.
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	info, ok := debug.ReadBuildInfo()
+	few := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	if few {
 		*seeds /= 10
 	}
 	for seed := range *seeds {
@@ -152,7 +154,7 @@ func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
 		"judged", "returned", "stays_out", "reboot", "turn_given_up", "slot_wait", "shutdown_cancelled", "node_forgotten", "system_job_replaced",
 		"stayed", "stayed_back", "quorum_wait",
 	} {
-		if seen[code] == 0 {
+		if seen[code] == 0 && !few {
 			t.Errorf("no life came to %s", code)
 		}
 	}
