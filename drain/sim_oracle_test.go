@@ -170,7 +170,7 @@ func (w *world) mayForceAt() drain.Instant {
 		return w.forceAt
 	case w.theirsHolds && w.node.Draining && w.theirsAt < w.readAt && !w.shutdown && w.state.Adopted:
 		// The same terms, sent again within seconds, cannot be told from a slow answer.
-		return max(min(w.theirForceAt, w.deadline), w.deadline.Add(-5*time.Second))
+		return max(min(w.theirForceAt, w.deadline), w.deadline.Add(-8*time.Second))
 	}
 	return min(w.forceAt, w.theirForceAt)
 }
