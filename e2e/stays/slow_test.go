@@ -17,6 +17,8 @@ import (
 func TestBatchWorkThatIsRepeatedForItsPoststopTaskIsAHarm(t *testing.T) {
 	lab.Run(t, lab.Options{NoDocker: true, Nomad: "1.9.7"}, func(l *lab.Lab) {
 		node := l.Clients[0]
+		// The first command builds the program, which can outlast the poststop task.
+		node.Drainhold("version").WantExit(0)
 		node.Place(lab.Job{Name: "report", Type: lab.Batch, Tasks: []lab.Task{{FinishAfter: time.Second}, {Hook: lab.Poststop, FinishAfter: 15 * time.Second}}})
 		l.Eventually("the poststop task", func() bool { return len(l.Events().Task("task2")) > 0 })
 
