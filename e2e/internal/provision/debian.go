@@ -55,6 +55,9 @@ func MissingPackages() []string {
 	if _, err := LookPath("javac"); err != nil && Slow {
 		missing = append(missing, "default-jdk-headless")
 	}
+	if _, err := LookPath("newuidmap"); err != nil && Slow {
+		missing = append(missing, "uidmap")
+	}
 	if _, err := LookPath("qemu-system-x86_64"); err != nil && Slow {
 		missing = append(missing, "qemu-system-x86", "e2fsprogs")
 	}
