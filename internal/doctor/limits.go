@@ -35,10 +35,10 @@ func (e *examination) ownTerms() {
 			e.find(api.UnitAltered, api.Warning, c.unit+" stops for good when "+some(terms.StopsWith)+" does",
 				"keep only After= for that unit in "+etcFile(c.unit, file)+thenReload)
 		case limited && terms.NotifyAccess != "exec" && terms.NotifyAccess != "all":
-			e.find(api.TimeLimitShort, e.limitSeverity(c.severity), "systemd kills the hook of "+c.unit+" after "+brief(terms.StopTimeout)+", because it may not ask for more time",
+			e.find(api.TimeLimitShort, e.unlessLocked(c.severity), "systemd kills the hook of "+c.unit+" after "+brief(terms.StopTimeout)+", because it may not ask for more time",
 				e.set(c.unit, "Service", "NotifyAccess", "exec"))
 		case limited && terms.StopTimeout < firstExtension:
-			e.find(api.TimeLimitShort, e.limitSeverity(c.severity), "systemd may kill the hook of "+c.unit+" after "+brief(terms.StopTimeout)+", before it has asked for more time",
+			e.find(api.TimeLimitShort, e.unlessLocked(c.severity), "systemd may kill the hook of "+c.unit+" after "+brief(terms.StopTimeout)+", before it has asked for more time",
 				e.set(c.unit, "Service", "TimeoutStopSec", "60"))
 		}
 	}
@@ -51,14 +51,6 @@ func firstOf(files map[string]string, settings ...string) string {
 		}
 	}
 	return ""
-}
-
-// limitSeverity lowers a severity if the drain has ended before systemd's clocks start.
-func (e *examination) limitSeverity(severity api.Severity) api.Severity {
-	if e.locked() {
-		return api.Warning
-	}
-	return severity
 }
 
 // jobLimits finds the limits that no hook can extend. A job's clock also runs while it waits for the hold.
@@ -77,7 +69,7 @@ func (e *examination) jobLimits() {
 			continue
 		}
 		if limit > 0 && limit < need {
-			e.find(api.TimeLimitShort, e.limitSeverity(api.Critical), fmt.Sprintf("after %s systemd %s, and a shutdown may need %s", brief(limit), outcome, brief(need)), e.set(unit, "Unit", name, "30min"))
+			e.find(api.TimeLimitShort, e.unlessLocked(api.Critical), fmt.Sprintf("after %s systemd %s, and a shutdown may need %s", brief(limit), outcome, brief(need)), e.set(unit, "Unit", name, "30min"))
 		}
 	}
 }

@@ -52,10 +52,7 @@ func (e *examination) podman() {
 	for _, unit := range e.Podman.Services {
 		e.orderAgainst(unit, api.Critical, false)
 	}
-	severity := api.Critical
-	if e.locked() {
-		severity = api.Warning
-	}
+	severity := e.unlessLocked(api.Critical)
 	for _, slice := range e.Podman.Slices {
 		if slice.StopsAtShutdown {
 			e.find(api.SliceStopsEarly, severity, "Podman puts containers in "+slice.Name+", which systemd stops, with all of them, as soon as a shutdown is past the delay lock",

@@ -108,7 +108,7 @@ func nomadClients(agents []daemon) []daemon {
 func unitOf(ctx context.Context, systemd port.Units, candidates []daemon) (unit string, chosen daemon) {
 	for _, d := range candidates {
 		name, err := systemd.UnitOf(ctx, d.pid)
-		if err == nil && strings.HasSuffix(name, ".service") && !strings.HasPrefix(name, "user@") {
+		if err == nil && systemService(name) {
 			return name, d
 		} else if err == nil && len(candidates) == 1 {
 			unit, chosen = name, d

@@ -21,11 +21,7 @@ const (
 func OwnUnits() []string { return []string{AgentUnit, HoldUnit, SweepUnit, BootUnit} }
 
 func (e *examination) units() {
-	// Under the delay lock alone, an ordinary shutdown is still held.
-	unheld := api.Critical
-	if e.locked() {
-		unheld = api.Warning
-	}
+	unheld := e.unlessLocked(api.Critical)
 	s := e.System
 	switch tooOld := port.CheckSystemd(e.InForce.Version); {
 	case tooOld != nil:
@@ -50,6 +46,14 @@ func (e *examination) units() {
 // locked reports whether the delay lock can hold a whole drain.
 func (e *examination) locked() bool {
 	return e.Service && e.LockErr == nil && e.System.DelayCap >= e.Settings.Timeout
+}
+
+// unlessLocked ranks a fault that the delay lock alone makes up for in an ordinary shutdown.
+func (e *examination) unlessLocked(severity api.Severity) api.Severity {
+	if e.locked() {
+		return api.Warning
+	}
+	return severity
 }
 
 func (e *examination) unitStates() {
@@ -173,10 +177,7 @@ func (e *examination) lock() {
 }
 
 func (e *examination) slices() {
-	severity := api.Critical
-	if e.locked() {
-		severity = api.Warning
-	}
+	severity := e.unlessLocked(api.Critical)
 	for _, name := range e.System.Slices {
 		if e.System.Units[name].StopsAtShutdown {
 			e.find(api.SliceStopsEarly, severity, "Docker puts containers in "+name+", which systemd stops, with all of them, as soon as a shutdown is past the delay lock",
