@@ -9,11 +9,12 @@ import (
 const RootEndpoint = "unix:///run/podman/podman.sock"
 
 // DefaultEndpoints gives the default socket of the driver that root now runs, or Nomad's user.
-func DefaultEndpoints(nomadUser uint64) (endpoints []string) {
+// That user is asked for only if a driver does not run as root.
+func DefaultEndpoints(nomadUser func() uint64) (endpoints []string) {
 	for _, p := range named("nomad-driver-podman") {
 		if status, err := p.NewStatus(); err == nil && status.UIDs[0] == 0 {
 			endpoints = append(endpoints, RootEndpoint)
-		} else if err == nil && status.UIDs[0] == nomadUser {
+		} else if err == nil && status.UIDs[0] == nomadUser() {
 			endpoints = append(endpoints, fmt.Sprintf("unix:///run/user/%d/podman/podman.sock", status.UIDs[0]))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/drainhold/drainhold/internal/bounded"
@@ -19,7 +20,7 @@ import (
 // It depends on who runs the driver, which the sweep can no longer see.
 func withPodmanDefault(host port.Host, err error) (port.Host, error) {
 	if err == nil && host.PodmanEndpoints == "" {
-		if found := strings.Join(podman.DefaultEndpoints(userOf(host)), "\n"); found != podman.RootEndpoint {
+		if found := strings.Join(podman.DefaultEndpoints(sync.OnceValue(func() uint64 { return userOf(host) })), "\n"); found != podman.RootEndpoint {
 			host.PodmanEndpoints = found
 		}
 	}
