@@ -46,6 +46,8 @@ type Request struct {
 	// set too, the drain is given up when a service has nowhere to go.
 	Reboot        bool `json:"reboot,omitempty"`
 	AllowDowntime bool `json:"allow_downtime,omitempty"`
+	// CloudLimit is set if a cloud takes the host when Timeout runs out, whatever still runs.
+	CloudLimit bool `json:"cloud_limit,omitempty"`
 	// Monitor follows a drain that is under way, and starts none.
 	Monitor bool `json:"monitor,omitempty"`
 
