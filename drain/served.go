@@ -32,6 +32,10 @@ func (m *Machine) noteServers() {
 		}
 		w := m.witnesses[source.Name]
 		for _, t := range m.sorted {
+			// One that this drain stopped before a crash can no longer be traced.
+			if w.server == nil && t.Serves == i+1 && m.run != nil && m.run.involved[t.ID] {
+				w.server = t
+			}
 			if t.listed && t.overAt == 0 && w.server != t && source.ServedBy(t.Alloc) && t.wanted() {
 				w.server = t
 				if t.Serves == 0 {
