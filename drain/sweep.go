@@ -15,8 +15,8 @@ type SweepStep struct {
 }
 
 // PlanSweep orders allocations as a drain would, and fits them into the time
-// that is left: it shortens their delays first, and then their kill timeouts.
-// Each allocation is given with just the tasks that still run.
+// that is left: it shortens their delays first, and then their kill timeouts. One
+// that fits its step's time keeps both. Each allocation is given with just the tasks that still run.
 func PlanSweep(allocs []Alloc, left time.Duration) (steps []SweepStep, shortened bool) {
 	sorted := make([]*tracked, len(allocs))
 	for i, alloc := range allocs {
@@ -24,33 +24,41 @@ func PlanSweep(allocs []Alloc, left time.Duration) (steps []SweepStep, shortened
 	}
 	slices.SortFunc(sorted, stopOrder)
 	tiers := slices.DeleteFunc(tiersOf(sorted, false), func(t tier) bool { return len(t.allocs) == 0 })
-	plan := func(delays, kills float64) (steps []SweepStep, total time.Duration) {
+	delays, kills := sharesThatFit(func(delays, kills float64) bool {
+		var total time.Duration
 		for _, tier := range tiers {
-			step := SweepStep{Stage: tier.stage}
-			var slowest time.Duration
-			for _, t := range tier.allocs {
-				alloc := t.scaled(delays, kills)
-				step.Allocs, slowest = append(step.Allocs, alloc), max(slowest, alloc.sweepTime())
-			}
-			steps, total = append(steps, step), total+slowest+sweepMargin
+			total += tier.sweepTime(delays, kills) + sweepMargin
 		}
-		return steps, total
+		return len(tiers) == 0 || total <= left
+	})
+	for _, tier := range tiers {
+		step, limit := SweepStep{Stage: tier.stage}, tier.sweepTime(delays, kills)
+		for _, t := range tier.allocs {
+			step.Allocs = append(step.Allocs, t.scaled(sharesThatFit(func(delays, kills float64) bool {
+				return t.scaled(delays, kills).sweepTime() <= limit
+			})))
+		}
+		steps = append(steps, step)
 	}
-	fits := func(delays, kills float64) bool {
-		_, total := plan(delays, kills)
-		return total <= left
-	}
-
-	delays, kills := 1.0, 1.0
-	switch {
-	case len(allocs) == 0 || fits(1, 1):
-	case fits(0, 1):
-		delays = largestShare(func(share float64) bool { return fits(share, 1) })
-	default:
-		delays, kills = 0, largestShare(func(share float64) bool { return fits(0, share) })
-	}
-	steps, _ = plan(delays, kills)
 	return steps, delays < 1
+}
+
+func (t tier) sweepTime(delays, kills float64) (slowest time.Duration) {
+	for _, alloc := range t.allocs {
+		slowest = max(slowest, alloc.scaled(delays, kills).sweepTime())
+	}
+	return slowest
+}
+
+// sharesThatFit gives up the delays before any of the kill timeouts.
+func sharesThatFit(fits func(delays, kills float64) bool) (delays, kills float64) {
+	switch {
+	case fits(1, 1):
+		return 1, 1
+	case fits(0, 1):
+		return largestShare(func(share float64) bool { return fits(share, 1) }), 1
+	}
+	return 0, largestShare(func(share float64) bool { return fits(0, share) })
 }
 
 // largestShare finds the largest share between 0 and 1 that fits, or else 0.

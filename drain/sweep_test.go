@@ -68,6 +68,21 @@ func TestSweepShortensDelaysAndThenKillTimeouts(t *testing.T) {
 	}
 }
 
+func TestSweepShortensOnlyWhatDoesNotFit(t *testing.T) {
+	steps, shortened := drain.PlanSweep([]drain.Alloc{
+		{ID: "db", Type: drain.Service, Tasks: []drain.Task{{ShutdownDelay: 3 * second, KillTimeout: 30 * second}}},
+		{ID: "web", Type: drain.Service, Tasks: []drain.Task{{ShutdownDelay: 3 * second, KillTimeout: 5 * second}}},
+	}, 21*second)
+
+	db, web := steps[0].Allocs[0].Tasks[0], steps[0].Allocs[1].Tasks[0]
+	if db.ShutdownDelay != 0 || db.KillTimeout.Round(10*time.Millisecond) != 20*second || !shortened {
+		t.Errorf("the slow one got %+v, shortened %t", db, shortened)
+	}
+	if web.ShutdownDelay != 3*second || web.KillTimeout != 5*second {
+		t.Errorf("the quick one got %+v", web)
+	}
+}
+
 func TestSweepStopsTheLeaderFirstAndSidecarsLast(t *testing.T) {
 	alloc := drain.Alloc{Tasks: []drain.Task{{Name: "sidecar", Sidecar: true}, {Name: "main"}, {Name: "leader", Leader: true}}}
 	var got []string
