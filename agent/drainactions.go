@@ -78,7 +78,11 @@ func (l *link) perform(ctx context.Context, action drain.Action) (result drain.R
 	case drain.EndDrain:
 		result.Err = l.Node.EndDrain(ctx, false, nil)
 	case drain.Stop:
-		result.Err = l.Node.Stop(ctx, action.Alloc)
+		stop := l.Node.Stop
+		if action.SkipDelay {
+			stop = l.Node.StopWithoutDelay
+		}
+		result.Err = stop(ctx, action.Alloc)
 	case drain.Evaluate:
 		result.Err = l.Node.Evaluate(ctx, action.Alloc.Ref())
 	case drain.Inquire:

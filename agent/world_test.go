@@ -167,6 +167,8 @@ func (f *fake) EndDrain(_ context.Context, eligible bool, _ map[string]string) e
 
 func (f *fake) MakeEligible(context.Context) error { return f.with(func() { f.node.Eligible = true }) }
 
+func (f *fake) StopWithoutDelay(ctx context.Context, a drain.Alloc) error { return f.Stop(ctx, a) }
+
 func (f *fake) Stop(context.Context, drain.Alloc) error { return f.with(func() { f.stopped = true }) }
 
 func (*fake) Foresee(context.Context, drain.Alloc) (drain.Group, error) { return drain.Group{}, nil }

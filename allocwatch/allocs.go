@@ -147,9 +147,16 @@ func (n *Node) reallyAbsent(ctx context.Context, err error) bool {
 
 // Stop asks Nomad to stop an allocation. It is a plain stop, so that batch work
 // runs again elsewhere whatever its reschedule policy.
-func (n *Node) Stop(ctx context.Context, alloc drain.Alloc) error {
+func (n *Node) Stop(ctx context.Context, alloc drain.Alloc) error { return n.stop(ctx, alloc, "") }
+
+// StopWithoutDelay also leaves out its shutdown_delay, or ends one that has begun.
+func (n *Node) StopWithoutDelay(ctx context.Context, alloc drain.Alloc) error {
+	return n.stop(ctx, alloc, "?no_shutdown_delay=true")
+}
+
+func (n *Node) stop(ctx context.Context, alloc drain.Alloc, query string) error {
 	return put(ctx, n.client, needIn(alloc.Namespace, "stop an allocation", "alloc-lifecycle"),
-		"/v1/allocation/"+segment(alloc.ID)+"/stop", alloc.Namespace, struct{}{})
+		"/v1/allocation/"+segment(alloc.ID)+"/stop"+query, alloc.Namespace, struct{}{})
 }
 
 // Evaluate asks the scheduler to look at a job again.

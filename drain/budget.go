@@ -23,6 +23,8 @@ const (
 	batchLead = 5 * time.Second
 	// The sweep is left at most this part of a shutdown's timeout.
 	sweepShare = 4
+	// Later stages that cannot have their time anyway are left this part of it.
+	laterShare = 3
 )
 
 // tier is the allocations that are stopped together: the workloads, the system
@@ -71,10 +73,14 @@ func (a Alloc) worstTime() time.Duration {
 	if a.stage() == Workloads {
 		total = a.stopTime() + workloadMargin
 	}
-	if slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Poststop }) {
+	if a.hasPoststop() {
 		total += poststopAllowance
 	}
 	return total
+}
+
+func (a Alloc) hasPoststop() bool {
+	return slices.ContainsFunc(a.Tasks, func(t Task) bool { return t.Poststop })
 }
 
 // timeFor is the time that these tiers and the final reads may need.
@@ -89,7 +95,9 @@ func timeFor(tiers []tier) time.Duration {
 // budget is a drain's time plan.
 type budget struct {
 	forceAt, endsAt Instant
-	// need is the worst case from the deadline to the verdict.
+	// stopsBy is [State.StopsBy], and firstAt when the first stops are forced if the budget does not fit.
+	stopsBy, firstAt Instant
+	// need is the worst case from then to the verdict.
 	need    time.Duration
 	squeeze float64
 }
@@ -99,7 +107,7 @@ func planBudget(from Instant, request Request, tiers []tier) budget {
 	if request.Timeout > 0 {
 		b.endsAt = from.Add(request.Timeout)
 	}
-	if request.policy().swept {
+	if request.policy().swept && !request.CloudLimit {
 		b.endsAt = b.endsAt.Add(-min(b.need, request.Timeout/sweepShare))
 	}
 	switch {
@@ -119,10 +127,13 @@ func planBudget(from Instant, request Request, tiers []tier) budget {
 
 // budgetFor works out this drain's times, for its plan and for a dry run alike.
 func (r *run) budgetFor(tiers []tier) budget {
-	b := planBudget(r.From, r.Request, tiers)
+	request := r.Request
+	// Work that stays needs its sweep, even under a cloud's limit.
+	request.CloudLimit = request.CloudLimit && !r.Sparing
+	b := r.stagger(planBudget(r.From, request, tiers), tiers)
 	switch {
 	case r.onTheirTerms():
-		b.forceAt = r.theirDeadline()
+		b.forceAt, b.stopsBy = r.theirDeadline(), 0
 		b = b.fit(r.Request)
 	case r.owner().adopted():
 		b.forceAt = min(b.forceAt, r.theirDeadline())
@@ -133,12 +144,46 @@ func (r *run) budgetFor(tiers []tier) budget {
 	return b
 }
 
+// stagger moves a deadline that follows from a timeout back to the quickest workload's
+// latest start. The slower ones are stopped ahead of it: see [run.deadlineOf].
+func (r *run) stagger(b budget, tiers []tier) budget {
+	q := r.Request
+	derived := !q.Force && !q.NoDeadline && q.Deadline == 0
+	if q.Timeout == 0 || (!derived && !q.CloudLimit) {
+		return b
+	}
+	quickest, bound := tiers[0].time, time.Duration(0)
+	for _, t := range tiers[0].allocs {
+		if t.overAt != 0 || t.unwantedAt != 0 {
+			continue
+		}
+		if quickest = min(quickest, t.worstTime()); r.leftToDeadline(t) {
+			bound = max(bound, t.worstTime())
+		}
+	}
+	end := q.stagesEnd(b.endsAt)
+	all, later := max(0, end.Sub(r.From)), timeFor(tiers[1:])
+	kept := later
+	if later+min(quickest, strangerStopTime+workloadMargin) > all {
+		// A slow system job must not cost the workloads their pace as well.
+		kept = min(later, all/laterShare)
+	}
+	b.stopsBy = end.Add(-kept)
+	b.squeeze = min(float64(all)/float64(b.need), float64(kept)/float64(later))
+	if deadline := max(r.From, b.stopsBy.Add(-max(quickest, bound))); derived || deadline < b.forceAt {
+		b.forceAt = deadline
+	}
+	b.firstAt = r.From
+	b.need += b.endsAt.Sub(end)
+	return b
+}
+
 // fit derives a missing end, and works out how much the stages must be squeezed.
 func (b budget) fit(request Request) budget {
 	if request.Timeout == 0 {
 		b.endsAt = b.forceAt.Add(b.need + retryAllowance)
 	}
-	b.squeeze = 1
+	b.squeeze, b.firstAt = 1, b.forceAt
 	if b.endsAt != Never && b.forceAt != Never {
 		b.squeeze = min(1, max(0, float64(b.endsAt.Sub(b.forceAt))/float64(b.need)))
 	}
@@ -150,12 +195,17 @@ func (b budget) warning(from Instant, request Request, tiers []tier) string {
 	if b.squeeze >= 1 {
 		return ""
 	}
-	cure := "raise -timeout to " + brief(b.forceAt.Sub(from)+b.need+time.Second)
-	if request.Shutdown {
+	cure := "raise -timeout to " + brief(b.firstAt.Sub(from)+b.need+time.Second)
+	if request.CloudLimit {
+		cure = "the cloud gives no more time, so what has not ended just before its limit is killed"
+	} else if request.Shutdown {
 		cure = "raise shutdown.timeout to " + brief(2*b.need)
 	}
-	text := fmt.Sprintf("the time budget does not fit: stopping may take %s after the deadline, and the timeout leaves %s",
-		brief(b.need), brief(max(0, b.endsAt.Sub(b.forceAt))))
+	need := brief(b.need)
+	if b.firstAt == b.forceAt {
+		need += " after the deadline"
+	}
+	text := fmt.Sprintf("the time budget does not fit: stopping may take %s, and the timeout leaves %s", need, brief(max(0, b.endsAt.Sub(b.firstAt))))
 	var slowest *tracked
 	for _, tier := range tiers {
 		for _, t := range tier.allocs {
@@ -168,15 +218,4 @@ func (b budget) warning(from Instant, request Request, tiers []tier) string {
 		text += fmt.Sprintf("; the slowest is %s, with %s of shutdown_delay and kill_timeout", slowest.Ref(), brief(slowest.stopTime()))
 	}
 	return text + "; " + cure
-}
-
-// latestStart is when the first of these tiers begins even if earlier ones are
-// unconfirmed. It is never before the deadline: until then the workloads may
-// rightly be running.
-func (r *run) latestStart(tiers []tier) Instant {
-	deadline := r.ForceAt
-	if r.onTheirTerms() && r.node.Draining {
-		deadline = r.forcedBy()
-	}
-	return max(deadline, r.EndsAt.Add(-time.Duration(r.Squeeze*float64(timeFor(tiers)))))
 }

@@ -28,6 +28,9 @@ func (m *Machine) clearLeftovers() {
 				continue
 			}
 			for _, leftover := range f.leftovers {
+				if m.run != nil && m.run.killIfDue(source, t, f, leftover) {
+					continue
+				}
 				if m.mayClear(source, t, f, leftover) {
 					m.clearLeftover(source, t, leftover)
 				}
@@ -68,6 +71,9 @@ func (m *Machine) clearLeftover(source Source, t *tracked, leftover Leftover) {
 	}
 	if m.calls[key] == nil {
 		m.emit(Event{Kind: KindCleanup, Alloc: t.ref(), Source: source.Name, Message: "clearing a leftover: " + leftover.What})
+	}
+	if m.run != nil && t.overAt == 0 {
+		m.run.watchOf(t).takenOver = true
 	}
 	m.issue(key, Action{Source: source.Name, Alloc: t.Alloc, Leftover: leftover, Timeout: t.stopTime() + clearTimeout})
 }

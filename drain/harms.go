@@ -121,7 +121,7 @@ func (r *run) harmsPending() bool {
 // watchOutages notices Nomad's drainer stopping a whole service because it has counted a canary.
 func (r *run) watchOutages(allocs []*tracked) {
 	for _, stopping := range groupsOf(allocs, func(t *tracked) bool { return t.listed && t.Type == Service && t.Marked && !t.Canary && t.overAt == 0 }) {
-		if g := r.group(stopping[0].groupKey()); len(stopping) > stopping[0].MaxParallel && r.now < r.ForceAt && g.outrunAt == 0 {
+		if g := r.group(stopping[0].groupKey()); len(stopping) > stopping[0].MaxParallel && r.now < r.deadlineOf(stopping[0]) && g.outrunAt == 0 {
 			g.outrunAt = r.now
 		}
 	}

@@ -46,23 +46,26 @@ func (r *run) mayYetStay(workloads []*tracked) bool {
 
 // moveByHand stops what is due. Each job's room is forecast alone, so precious work
 // goes one group at a time and before the rest, on a forecast that saw the last placement.
-func (r *run) moveByHand(allocs []*tracked, pastDeadline bool) {
+func (r *run) moveByHand(allocs []*tracked) {
 	held := false
 	for _, t := range allocs {
 		if t.listed && t.wanted() && (t.Marked || r.stopSent(t)) {
 			r.notePlacing(t, r.now)
-			held = held || (r.precious(t) && !pastDeadline)
+			held = held || (r.precious(t) && !r.due(t))
 		}
-		if pastDeadline && t.batch() && t.unmoved() && r.takesDowntime() && r.againstKeeping() != "" {
+		if t.batch() && t.unmoved() && r.due(t) && r.takesDowntime() && r.againstKeeping() != "" {
 			r.tellIfUnkept(t)
 		}
 	}
-	groups := groupsOf(allocs, func(t *tracked) bool { return r.undecided(t) && (pastDeadline || !t.batch()) })
+	groups := slices.Concat(
+		groupsOf(allocs, func(t *tracked) bool { return r.undecided(t) && r.due(t) }),
+		groupsOf(allocs, func(t *tracked) bool { return r.undecided(t) && !r.due(t) && !t.batch() }))
 	for _, precious := range [...]bool{true, false} {
 		for _, waiting := range groups {
 			if r.precious(waiting[0]) != precious {
 				continue
 			}
+			pastDeadline := r.due(waiting[0])
 			if due := r.dueOf(waiting, pastDeadline); precious {
 				held = r.movePrecious(waiting, due, held, pastDeadline) || held
 			} else if !held {
@@ -82,7 +85,7 @@ func (r *run) tellIfUnkept(t *tracked) {
 func (r *run) dueOf(waiting []*tracked, pastDeadline bool) int {
 	first, g := waiting[0], r.group(waiting[0].groupKey())
 	if pastDeadline {
-		g.dueAt = max(g.dueAt, r.ForceAt)
+		g.dueAt = max(g.dueAt, r.deadlineOf(first))
 		return len(waiting)
 	}
 	if f := r.foresights[first.groupKey()]; g.placingAt == r.now || f == nil || f.askedAt < r.resumedAt {
@@ -129,7 +132,7 @@ func (r *run) movePrecious(waiting []*tracked, due int, held, pastDeadline bool)
 	case reason != "":
 	case first.batch() && !r.rerunsBatch():
 		reason = "shutdown.rerun_batch is off, so it is not moved"
-	case pastDeadline && r.dueOrWake(r.ForceAt.Add(decideWithin)):
+	case pastDeadline && r.dueOrWake(r.deadlineOf(first).Add(decideWithin)):
 		reason = "there was no time left to find out whether it fits elsewhere"
 	case held || r.placingAt == r.now:
 		return true

@@ -301,7 +301,9 @@ func (r *run) deadlineForNomad() time.Duration {
 	return at.Sub(r.now)
 }
 
-func (r *run) rerunsBatch() bool { return r.policy().returns && r.settings.RerunBatch }
+func (r *run) rerunsBatch() bool {
+	return (r.policy().returns || r.Request.CloudLimit) && r.settings.RerunBatch
+}
 
 func (r *run) order(deadline time.Duration) {
 	order := Order{Deadline: deadline, IgnoreSystem: !r.Widened}

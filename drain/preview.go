@@ -55,7 +55,9 @@ type PlannedAlloc struct {
 	// Turn is how long after its stage begins it would be told to stop. It is
 	// nil if it would be left to end by itself, or cannot be seen.
 	Turn *float64 `json:"turn_seconds"`
-	// Delay is its shutdown_delay, and LongestStop adds its kill_timeout.
+	// LatestStart is when a workload is stopped whatever its pacing says, counted from now.
+	LatestStart *float64 `json:"latest_start_seconds,omitempty"`
+	// Delay is what it would get of its shutdown_delay, and LongestStop adds its kill_timeout.
 	Delay       float64 `json:"shutdown_delay_seconds"`
 	LongestStop float64 `json:"longest_stop_seconds"`
 	// Fate is what would become of it, and Why.
@@ -125,8 +127,10 @@ type forecast struct {
 func (f *forecast) preview() Preview {
 	tiers := tiersOf(f.sorted, f.Request.IgnoreSystem)
 	if f.budget = f.budgetFor(tiers); f.Planned {
-		f.budget.forceAt, f.budget.endsAt, f.budget.squeeze = f.ForceAt, f.EndsAt, f.Squeeze
+		f.budget.forceAt, f.budget.stopsBy, f.budget.endsAt, f.budget.squeeze = f.ForceAt, f.StopsBy, f.EndsAt, f.Squeeze
 	}
+	f.follow(f.budget)
+	f.noteEnds(tiers)
 	p := Preview{
 		Node: f.node, Deadline: f.until(f.budget.forceAt), Timeout: f.until(f.budget.endsAt), Fits: f.budget.squeeze >= 1,
 		Stages: []PlannedStage{}, Ignored: []Ref{},
@@ -142,7 +146,7 @@ func (f *forecast) preview() Preview {
 		if len(tier.allocs) == 0 {
 			continue
 		}
-		stage, worst := f.planStage(tier)
+		stage, worst := f.planStage(tier, f.now.Add(time.Duration(p.Expected*float64(time.Second))))
 		p.Stages, p.Expected = append(p.Stages, stage), p.Expected+stage.Expected
 		if worst == Never {
 			worstEnd = Never
@@ -162,31 +166,44 @@ func (f *forecast) preview() Preview {
 	return p
 }
 
-// planStage also returns the latest end of the stage, were it to begin now.
-func (f *forecast) planStage(tier tier) (PlannedStage, Instant) {
+// planStage also returns the latest end of the stage, were it to begin now and not when it is expected to.
+func (f *forecast) planStage(tier tier, begins Instant) (PlannedStage, Instant) {
 	stage := PlannedStage{Stage: tier.stage, Priority: tier.allocs[0].tier()}
 	var expected time.Duration
-	lastTurn := f.now
+	worst := f.now.Add(max(tier.time, tierMargin))
 	for _, t := range tier.allocs {
 		planned := PlannedAlloc{Ref: t.Ref(), Type: t.Type, Delay: t.delayTime().Seconds(), LongestStop: t.stopTime().Seconds()}
 		turn := f.now
 		if tier.stage == Workloads && t.overAt == 0 && (!t.listed || t.unmoved()) {
 			// A replacement that never gets healthy holds the rest until the deadline.
 			c := f.courses[t.ID]
-			turn, lastTurn = c.turn, max(f.now, f.budget.forceAt)
+			turn, worst = c.turn, max(worst, f.deadlineOf(t).Add(t.worstTime()))
+			planned.LatestStart = f.until(f.deadlineOf(t))
 			planned.Fate, planned.Why, planned.Loses, planned.RoomMayCome = c.fate, c.why, c.loses, c.mayCome
 		} else {
 			planned.Fate, planned.Why = FateStops, whyItStops(t)
 		}
 		if planned.Turn = f.until(turn); turn != Never {
-			expected = max(expected, turn.Sub(f.now)+t.delayTime()+usualStop)
+			delay := f.delayFrom(t, begins.Add(turn.Sub(f.now)))
+			planned.Delay, planned.LongestStop = delay.Seconds(), (delay + t.killTime()).Seconds()
+			expected = max(expected, turn.Sub(f.now)+delay+usualStop)
 		}
 		stage.Allocs = append(stage.Allocs, planned)
 	}
 	f.warnOfHarms(tier)
-	worst := lastTurn.Add(max(tier.time, tierMargin))
 	stage.Expected, stage.Worst = expected.Seconds(), f.until(worst)
 	return stage, worst
+}
+
+// delayFrom is the delay of a stop that begins at a moment. It warns of one that is cut short.
+func (f *forecast) delayFrom(t *tracked, began Instant) time.Duration {
+	ends := f.delayEnds(t, began)
+	if ends == Never || !t.unmoved() {
+		return t.delayTime()
+	}
+	delay := ends.Sub(began).Round(time.Millisecond)
+	f.warn(codeDelayCut, t, "its shutdown_delay of "+brief(t.delayTime())+" does not fit the timeout, and would be cut to "+brief(delay))
+	return delay
 }
 
 // delayTime is the part of a stop that passes however quickly the tasks exit.

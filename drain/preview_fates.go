@@ -48,10 +48,9 @@ func whyItStops(t *tracked) string {
 
 func (f *forecast) chartCourses(workloads []*tracked) {
 	f.courses, f.outages = map[string]course{}, []Outage{}
-	deadline := max(f.now, f.budget.forceAt)
 	for _, t := range workloads {
 		if c := (course{fate: FateUnknown, why: "its job cannot be read", turn: Never}); !t.listed {
-			if deadline == f.now {
+			if f.ForceAt <= f.now {
 				c.turn = f.now
 			}
 			f.courses[t.ID] = c
@@ -68,7 +67,7 @@ func (f *forecast) chartCourses(workloads []*tracked) {
 			f.courses[t.ID] = f.courseOf(t, nth, sight)
 		}
 		if group[0].Type == Service {
-			f.pace(group, sight, deadline)
+			f.pace(group, sight)
 		}
 	}
 }
@@ -85,7 +84,7 @@ func (f *forecast) courseOf(t *tracked, nth int, sight *foresight) course {
 		c.fate, c.why = FateStops, "its job no longer wants it"
 	case lack != "":
 		c.fate, c.why, c.mayCome = FateNowhere, noRoom+lack, sight.Room.MayCome
-	case t.batch() && f.ForcedBatchIsLost && !f.rerunsBatch():
+	case t.batch() && f.losesForced(t):
 		c.fate, c.why = FateStops, "Nomad does not run batch work again that it stops at a deadline"
 	case sight.Room.Partial != "":
 		c.why = "the node list shows no obstacle, but not whether there is room"
@@ -99,7 +98,7 @@ func (f *forecast) courseOf(t *tracked, nth int, sight *foresight) course {
 	}
 	switch {
 	case !t.batch():
-	case f.budget.forceAt <= f.now:
+	case f.deadlineOf(t) <= f.now:
 		c.turn = f.now
 	case f.budget.forceAt == Never || t.workDone():
 		c = course{fate: FateFinishes, why: "batch work is left to end by itself", turn: Never}
@@ -109,9 +108,14 @@ func (f *forecast) courseOf(t *tracked, nth int, sight *foresight) course {
 	return c
 }
 
+// losesForced reports whether batch work would be left to a deadline after which Nomad does not run it again.
+func (f *forecast) losesForced(t *tracked) bool {
+	return f.ForcedBatchIsLost && !f.rerunsBatch() && !f.startsEarly(t)
+}
+
 // pace works out the turns of a service's allocations. Each round waits for the last one's
 // replacements, which start only once the allocations that they replace have stopped.
-func (f *forecast) pace(group []*tracked, sight *foresight, deadline Instant) {
+func (f *forecast) pace(group []*tracked, sight *foresight) {
 	first := group[0]
 	width, start := f.width(first, sight), usualRelease
 	// An instance that has no health verdict yet gives a turn once it has one.
@@ -131,7 +135,7 @@ func (f *forecast) pace(group []*tracked, sight *foresight, deadline Instant) {
 		if c.fate != FateNowhere {
 			placed++
 		}
-		c.turn = min(c.turn, deadline)
+		c.turn = min(c.turn, max(f.now, f.deadlineOf(t)))
 		if f.courses[t.ID] = c; c.turn == f.courses[first.ID].turn {
 			together++
 		}

@@ -79,7 +79,7 @@ func TestPreviewWarnings(t *testing.T) {
 		"all instances":                 {allocs: previewAllocs("web", drain.Service, 10, nil), want: []string{"all_instances"}},
 		"slow pacing":                   {allocs: previewAllocs("web", drain.Service, 4, nil), request: drain.Request{Deadline: 30 * time.Second}, want: []string{"pacing"}},
 		"wide pacing":                   {allocs: previewAllocs("web", drain.Service, 4, func(a *drain.Alloc) { a.MaxParallel = 2 }), request: drain.Request{Deadline: 30 * time.Second}},
-		"a tight budget":                {allocs: claimant, request: drain.Request{Timeout: 5 * time.Second}, want: []string{"budget"}},
+		"a tight budget":                {allocs: claimant, request: drain.Request{Timeout: 5 * time.Second}, want: []string{"budget", "delay_cut"}},
 		"old Nomad's batch":             {allocs: previewAllocs("sum", drain.Batch, 1, nil), want: []string{"batch_cut_short"}},
 		"new Nomad's batch":             {allocs: previewAllocs("sum", drain.Batch, 1, nil), facts: drain.Circumstances{ForcedBatchIsLost: true}, want: []string{"batch_lost"}},
 		"sysbatch":                      {allocs: previewAllocs("sum", drain.Sysbatch, 1, nil), want: []string{"batch_lost"}},
@@ -95,6 +95,31 @@ func TestPreviewWarnings(t *testing.T) {
 		if !slices.Equal(got, c.want) || err != nil || p.Fits == slices.Contains(got, "budget") {
 			t.Errorf("%s: got %q (fits: %v, %v), want %q", name, got, p.Fits, err, c.want)
 		}
+	}
+}
+
+func TestPreviewGivesEachGroupItsOwnTimes(t *testing.T) {
+	stops := func(delay, kill time.Duration) func(*drain.Alloc) {
+		return func(a *drain.Alloc) { a.Tasks[0].ShutdownDelay, a.Tasks[0].KillTimeout = delay, kill }
+	}
+	m := machineWith(drain.Node{Eligible: true}, slices.Concat(
+		previewAllocs("db", drain.Service, 2, stops(0, 30*second)),
+		previewAllocs("proxy", drain.Service, 1, stops(time.Minute, 5*second)),
+		previewAllocs("web", drain.Service, 3, stops(0, 5*second))))
+	p, err := m.Preview(previewAt, drain.Request{Timeout: 30 * second}, drain.Circumstances{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, a := range p.Stages[0].Allocs {
+		got = append(got, fmt.Sprintf("%s at %v, by %v, delay %v", a.ID, *a.Turn, *a.LatestStart, a.Delay))
+	}
+	want := []string{
+		"db0 at 0, by 0, delay 0", "db1 at 0, by 0, delay 0", "proxy0 at 0, by 0, delay 21",
+		"web0 at 1, by 17, delay 0", "web1 at 13, by 17, delay 0", "web2 at 17, by 17, delay 0",
+	}
+	if !slices.Equal(got, want) || *p.Deadline != 17 || p.Fits {
+		t.Errorf("got %q, deadline %v, fits %t; want %q", got, *p.Deadline, p.Fits, want)
 	}
 }
 

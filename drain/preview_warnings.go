@@ -22,6 +22,9 @@ func (f *forecast) warnOfNode(tiers []tier) {
 	if text := f.budget.warning(f.From, f.Request, tiers); text != "" {
 		f.warn(codeBudget, nil, text)
 	}
+	for _, t := range f.earlyGroups(tiers[0].allocs) {
+		f.warn(codeLatestStart, t, f.whyEarly(t))
+	}
 	if f.partial != "" {
 		f.warn(codePartialForecast, nil, "the forecast is partial, so more may have nowhere to go: "+f.partial)
 	}
@@ -80,8 +83,8 @@ func (f *forecast) warnOfBatch(t *tracked) {
 	if f.budget.forceAt == Never || t.workDone() {
 		return
 	}
-	text := "the batch job would be cut short if it is still running at the deadline (" + f.offset(f.budget.forceAt) + ")"
-	if t.Type == Sysbatch || (f.ForcedBatchIsLost && !f.rerunsBatch()) || f.foresights[t.groupKey()].lack(0) != "" {
+	text := "the batch job would be cut short if it is still running at the deadline (" + f.offset(f.deadlineOf(t)) + ")"
+	if t.Type == Sysbatch || f.losesForced(t) || f.foresights[t.groupKey()].lack(0) != "" {
 		f.warn(codeBatchLost, t, text+", and Nomad would not run it again; wait for it, or use -no-deadline")
 		return
 	}
@@ -100,7 +103,8 @@ func (f *forecast) warnOfService(group []*tracked) {
 	t, here := group[0], len(group)
 	sight := cmp.Or(f.foresights[t.groupKey()], &foresight{failure: "none"})
 	p, width, last := sight.pacing(t), f.width(t, sight), f.courses[group[here-1].ID]
-	forced := f.budget.forceAt <= f.now
+	deadline := f.deadlineOf(t)
+	forced := deadline <= f.now
 	switch {
 	case sight.Stopped:
 		return
@@ -120,7 +124,7 @@ func (f *forecast) warnOfService(group []*tracked) {
 		f.warn(codeCanaryCounted, t, fmt.Sprintf("Nomad's drainer counts a canary as an instance in service, so it would stop %d here at once; promote or fail the deployment first", min(width, here)))
 	}
 	switch {
-	case forced || last.turn < f.budget.forceAt:
+	case forced || last.turn < deadline:
 	case last.fate == FateNowhere && width > 0:
 		f.warn(codePacing, t, "once a replacement has found no room, the job's migrate pacing holds the rest until the deadline")
 	case p.MaxParallel == 0:
@@ -130,7 +134,7 @@ func (f *forecast) warnOfService(group []*tracked) {
 			p.Count, sight.countOf(Member.counts)))
 	default:
 		f.warn(codePacing, t, fmt.Sprintf("migrate pacing needs longer for the %d instances here (%d at a time, min_healthy_time %s), so the deadline in %s would stop the rest at once; raise -deadline",
-			here, width, brief(p.MinHealthy), brief(f.budget.forceAt.Sub(f.now))))
+			here, width, brief(p.MinHealthy), brief(deadline.Sub(f.now))))
 	}
 }
 

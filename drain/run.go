@@ -19,6 +19,9 @@ type run struct {
 	story
 	nodeOrders
 	groups map[groupKey]*groupState
+	stops  map[string]*stopWatch
+	// ends holds, for this step, when each tier should be done.
+	ends map[place]Instant
 	// confirmedAt is since when the node has been vacated, or else zero.
 	confirmedAt Instant
 	// foreseeingAt is when the plan began to wait for the forecast, and placingAt when a
@@ -77,7 +80,7 @@ func (m *Machine) Restore(now Instant, state State, past []Event) {
 	m.forgetForesights()
 	m.run = &run{
 		Machine: m, State: state, saved: state, resumedAt: now, story: told,
-		groups: map[groupKey]*groupState{}, silent: map[string]bool{},
+		groups: map[groupKey]*groupState{}, stops: map[string]*stopWatch{}, silent: map[string]bool{},
 	}
 	m.run.orderedAt, m.run.ordered = now, m.run.wants()
 	for id := range m.run.involved {
@@ -153,8 +156,10 @@ func (r *run) advance() {
 	}
 	r.noteStaying()
 	// Steering may have changed the terms, or called for a new plan.
+	tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
+	r.noteEnds(tiers)
+	r.watchProgress(tiers)
 	if r.Planned {
-		tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
 		r.narrate(tiers)
 		if r.contact() == underWay {
 			r.stopInOrder(tiers)
@@ -187,7 +192,7 @@ func (r *run) plan() {
 	}
 	tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
 	b := r.budgetFor(tiers)
-	r.Planned, r.ForceAt, r.EndsAt, r.Squeeze = true, b.forceAt, b.endsAt, b.squeeze
+	r.follow(b)
 	r.settleOrder(tiers)
 
 	r.emit(Event{Kind: KindNotice, Code: codeBudget, Message: fmt.Sprintf("node %s (%s): deadline %s, timeout %s",
@@ -195,6 +200,13 @@ func (r *run) plan() {
 	if warning := b.warning(r.From, r.Request, tiers); warning != "" {
 		r.emit(Event{Kind: KindWarning, Code: codeBudget, Message: warning})
 	}
+	for _, t := range r.earlyGroups(tiers[0].allocs) {
+		r.emit(Event{Kind: KindNotice, Code: codeLatestStart, Alloc: t.ref(), Message: r.whyEarly(t)})
+	}
+}
+
+func (r *run) follow(b budget) {
+	r.Planned, r.ForceAt, r.StopsBy, r.EndsAt, r.Squeeze = true, b.forceAt, b.stopsBy, b.endsAt, b.squeeze
 }
 
 // startWithoutList takes the node out of service although its list is slow to
@@ -250,7 +262,12 @@ func (r *run) letGo() {
 	if !r.policy().swept {
 		return
 	}
-	patience := max(r.settings.ServerPatience, quietFor)
+	patience := r.settings.ServerPatience
+	if r.Request.limited() {
+		// The sweep has no time of its own then.
+		patience = min(patience, r.Request.Timeout/laterShare)
+	}
+	patience = max(patience, quietFor)
 	// A read goes out every few seconds, so silence for longer is a failure.
 	silentFrom := max(r.heardAt(), r.From, r.resumedAt)
 	if r.dueOrWake(silentFrom.Add(patience)) && r.serverTrouble() != "" {

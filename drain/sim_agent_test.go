@@ -175,9 +175,17 @@ func (w *world) logAction(action drain.Action) {
 	case drain.EndDrain:
 		w.logf("=> end-drain")
 	case drain.Clear:
-		w.logf("=> clear %s at %s", action.Leftover.ID, action.Source)
+		if kills(action) {
+			w.logf("=> kill %s at %s", action.Leftover.ID, action.Source)
+		} else {
+			w.logf("=> clear %s at %s", action.Leftover.ID, action.Source)
+		}
 	case drain.Stop, drain.Evaluate:
-		w.logf("=> %s %s", action.Verb, action.Alloc.ID)
+		if action.SkipDelay {
+			w.logf("=> stop %s without its delay", action.Alloc.ID)
+		} else {
+			w.logf("=> %s %s", action.Verb, action.Alloc.ID)
+		}
 	case drain.Read, drain.Ask, drain.Inquire, drain.Foresee:
 	}
 }

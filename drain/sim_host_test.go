@@ -167,16 +167,39 @@ func (w *world) stopTasks(a *alloc) {
 
 func (w *world) kill(a *alloc) {
 	main := &a.tasks[0]
-	if main.ShutdownDelay > 0 {
+	// The client notes the kill before the delay. That alone is no urgent news for the servers.
+	main.Signalled, a.delaying = true, true
+	delay := main.ShutdownDelay
+	if delay > 0 {
 		main.State = drain.TaskPending
 		w.report(a)
+	} else {
+		w.later(a, 800*time.Millisecond, func() {
+			if main.State != drain.TaskDead {
+				w.report(a)
+			}
+		})
 	}
-	w.later(a, main.ShutdownDelay, func() {
-		main.Signalled = true
-		if !a.job.stuck {
-			w.later(a, min(a.job.exits, main.KillTimeout), func() { w.endTask(a, a.job.exits > main.KillTimeout) })
-		}
-	})
+	if a.skipsDelay {
+		delay = 0
+	}
+	w.later(a, delay, func() { w.endDelay(a) })
+}
+
+func (w *world) endDelay(a *alloc) {
+	if !a.delaying {
+		return
+	}
+	a.delaying = false
+	if timeout := a.tasks[0].KillTimeout; !a.job.stuck {
+		w.later(a, min(a.job.exits, timeout), func() { w.endTask(a, a.job.exits > timeout) })
+	}
+}
+
+// queue is how long a busy client takes to get to one more stop.
+func (w *world) queue() time.Duration {
+	w.busyUntil = max(w.busyUntil, w.now).Add(w.stopCosts)
+	return w.busyUntil.Sub(w.now)
 }
 
 func (w *world) endTask(a *alloc, killed bool) {
@@ -268,6 +291,7 @@ func (w *world) report(a *alloc) {
 func (w *world) clearTrace(a *alloc, leftover drain.Leftover) {
 	ran := slices.ContainsFunc(a.traces, func(t trace) bool { return t.ID == leftover.ID })
 	a.traces = slices.DeleteFunc(a.traces, func(t trace) bool { return t.ID == leftover.ID })
+	a.cleared = a.cleared || leftover.Task == "main"
 	switch {
 	case !ran || leftover.Task != "main" || !a.runner || a.frozen || a.tasks[0].State == drain.TaskDead:
 	case a.stopping:

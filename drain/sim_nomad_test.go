@@ -41,11 +41,14 @@ type alloc struct {
 	tasks                              []drain.Task
 	collected, everRead, foundInConsul bool
 	// Each is when the servers learned or decided so.
-	unwantedAt, workDoneAt drain.Instant
+	unwantedAt, workDoneAt, endedAt drain.Instant
 
 	// runner is set unless the client has given it up, and frozen while the client does nothing.
 	dir, runner, frozen                      bool
 	pulling, restarting, stopping, heardLost bool
+	// delaying is set during its shutdown_delay, skipsDelay once a stop has asked for none,
+	// and cleared once drainhold has ended its task.
+	delaying, skipsDelay, cleared bool
 	// diskLost is set if its directory went before its replacement had the data.
 	diskLost bool
 	// lossTold is set once an earlier drain's verdict has named that.
@@ -314,7 +317,7 @@ func (w *world) copyDisk(a *alloc) {
 func (w *world) unwant(a *alloc) {
 	a.record.Unwanted, a.unwantedAt = true, w.now
 	w.write(a)
-	w.after(20*time.Millisecond, func() { w.stopTasks(a) })
+	w.after(20*time.Millisecond+w.queue(), func() { w.stopTasks(a) })
 }
 
 // lose marks an allocation lost, as when its client was cut off, which has yet to hear of it.
@@ -344,6 +347,9 @@ func (w *world) takeStatus(a *alloc) {
 	}
 	if a.record.Tasks[0].State == drain.TaskDead && a.workDoneAt == 0 {
 		a.workDoneAt = w.now
+	}
+	if a.finished() && a.endedAt == 0 {
+		a.endedAt = w.now
 	}
 	w.write(a)
 	// The drainer does not watch sysbatch jobs.

@@ -1,6 +1,7 @@
 package drain_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,6 +28,8 @@ type oracle struct {
 	orderedAt drain.Instant
 	// What an operator has done: anything, a cancellation, a drain.
 	meddledAt, cancelledAt, theirsAt, theirForceAt drain.Instant
+	// stopRefused is set once Nomad has refused a stop.
+	stopRefused bool
 	// theirsHolds is set while Nomad's deadline is the operator's.
 	theirsHolds bool
 
@@ -68,6 +71,10 @@ func (w *world) noteRequest(request drain.Request) {
 		w.emptied = false
 		w.shutdown, w.derived, w.forceAt, w.endsAt, w.orderedAt = false, map[drain.Instant]drain.Request{}, drain.Never, drain.Never, 0
 	}
+	if w.draining() && w.state.Sparing && !request.Shutdown && !request.Reboot {
+		// The fence gives way to a drain, which cannot be cancelled before it has arrived.
+		w.orderedAt = 0
+	}
 	if w.emptied = w.emptied || (!request.Shutdown && !request.Reboot); w.draining() && w.shutdown {
 		return
 	}
@@ -87,6 +94,7 @@ func (w *world) noteRequest(request drain.Request) {
 }
 
 func (w *world) noteResult(result drain.Result) {
+	w.stopRefused = w.stopRefused || (result.Action.Verb == drain.Stop && errors.Is(result.Err, drain.ErrRefused))
 	inTime := w.now.Sub(result.Action.At) < result.Action.Timeout+time.Second
 	for _, leftover := range result.Findings.Leftovers {
 		if result.Action.Source == "consul" && inTime {
@@ -126,53 +134,20 @@ func (w *world) operatorCancels(eligible bool) {
 	}
 }
 
-// leastDeadline is the manual's rule for a deadline that follows from a timeout:
-// it leaves each stage the time of its slowest stop, and a shutdown's sweep its share.
-func (w *world) leastDeadline(request drain.Request) time.Duration {
-	if request.Timeout == 0 {
-		return time.Hour
-	}
-	slowest := map[string]time.Duration{}
-	for _, a := range w.allocs {
-		stop := a.job.spec.Tasks[0].ShutdownDelay + a.job.spec.Tasks[0].KillTimeout
-		if a.job.poststop > 0 {
-			stop += 10 * second
-		}
-		stage, margin := fmt.Sprint(a.record.Priority, a.job.serves), 2*second
-		if a.job.workload() {
-			stage, margin = "workloads", 6*second
-		} else if a.record.Plugin {
-			stage = "plugins"
-		}
-		slowest[stage] = max(slowest[stage], stop+margin)
-		if a.collected || a.record.Namespace == w.hidden {
-			// Of a stranger nothing is known but Nomad's defaults.
-			slowest["workloads"] = max(slowest["workloads"], 11*second)
-		}
-	}
-	need := 2 * second
-	for _, stop := range slowest {
-		need += stop
-	}
-	if request.Shutdown {
-		need += min(need, request.Timeout/4)
-	}
-	return max(0, request.Timeout-need)
-}
-
-// mayForceAt is the earliest deadline that anybody has asked for and not withdrawn.
-func (w *world) mayForceAt() drain.Instant {
+// mayForceAt is the earliest deadline that anybody has asked for and not withdrawn, for work whose stop may take so long.
+func (w *world) mayForceAt(stop time.Duration) drain.Instant {
+	forceAt := w.forceAt
 	for at, request := range w.derived {
-		w.forceAt = min(w.forceAt, at.Add(w.leastDeadline(request)))
+		forceAt = min(forceAt, at.Add(w.leastDeadline(request, stop)))
 	}
 	switch {
 	case w.theirsAt == 0:
-		return w.forceAt
+		return forceAt
 	case w.theirsHolds && w.node.Draining && w.theirsAt < w.readAt && !w.shutdown && w.state.Adopted:
 		// The same terms, sent again within seconds, cannot be told from a slow answer.
 		return max(min(w.theirForceAt, w.deadline), w.deadline.Add(-8*time.Second))
 	}
-	return min(w.forceAt, w.theirForceAt)
+	return min(forceAt, w.theirForceAt)
 }
 
 // remains describes one thing that keeps the node from being clear.
@@ -250,6 +225,7 @@ func (w *world) checkEvent(event drain.Event) {
 	}
 	if event.Verdict != nil {
 		w.verdictAt = w.now
+		w.checkLimit(event.Verdict)
 	}
 	switch verdict := event.Verdict; {
 	case verdict == nil:
@@ -321,13 +297,16 @@ func (w *world) checkAction(action drain.Action) {
 	}
 	a := w.find(action.Alloc.ID)
 	if action.Verb == drain.Clear {
-		w.checkClearing(a, action.Leftover)
+		w.checkClearing(a, action)
 		return
+	}
+	if action.SkipDelay {
+		w.checkSkip(a)
 	}
 	if w.cancelledAt > w.orderedAt && w.orderedAt != 0 && w.cancelledAt < w.readAt && !w.shutdown {
 		w.fail("cancelled drain fought", "%s", action.Verb)
 	}
-	early := w.now < w.mayForceAt()
+	early := a != nil && w.now < w.mayForceAt(w.allowance(a))
 	if action.Verb == drain.Stop && early && !a.record.Marked {
 		a.stoppedInTurn = true
 	}
@@ -355,13 +334,17 @@ func (w *world) checkAction(action drain.Action) {
 	}
 }
 
-func (w *world) checkClearing(a *alloc, leftover drain.Leftover) {
-	main := a.tasks[0]
+func (w *world) checkClearing(a *alloc, action drain.Action) {
+	main, leftover := a.tasks[0], action.Leftover
 	switch {
 	case a.wanted():
 		w.fail("wanted allocation touched", "%s", leftover.ID)
 	case leftover.Task == "after" && a.runner:
 		w.fail("poststop task touched", "%s", leftover.ID)
+	case kills(action):
+		w.checkKill(a)
+	case leftover.Task == "main" && w.onlySlow(a):
+		w.fail("slow stop taken over", "%s", leftover.ID)
 	case leftover.Blocks == drain.Stopped && a.runner && main.State != drain.TaskDead && w.now.Sub(a.unwantedAt) < main.ShutdownDelay+main.KillTimeout:
 		w.fail("orderly stop cut short", "%s", leftover.ID)
 	case leftover.Blocks == drain.Released && (a.mayStart() || slices.ContainsFunc(a.traces, func(t trace) bool { return t.Task != "" })):
@@ -370,10 +353,13 @@ func (w *world) checkClearing(a *alloc, leftover drain.Leftover) {
 }
 
 func (w *world) checkOrder(order drain.Order) {
-	working := slices.ContainsFunc(w.allocs, func(a *alloc) bool { return a.job.workload() && a.wanted() && !a.record.Marked })
+	at := w.now.Add(max(order.Deadline, 0))
+	outrun := slices.ContainsFunc(w.allocs, func(a *alloc) bool {
+		return a.job.workload() && a.wanted() && !a.record.Marked && at < w.mayForceAt(max(w.allowance(a), w.unstoppable()))
+	})
 	// A wrong clock makes someone else's deadline look nearer than it is.
 	misread := w.theirsAt != 0 && w.skew < -30*second && w.shutdown
-	if working && !misread && order.Deadline != 0 && w.now.Add(max(order.Deadline, 0)) < w.mayForceAt() {
+	if outrun && !misread && order.Deadline != 0 {
 		w.fail("pacing outrun", "a deadline of %s is too early", order.Deadline)
 	}
 	if order.Mark != "" && w.node.Draining && w.node.Mark == "" && !w.node.ExitDrain && w.theirsAt < w.readAt && w.flaky == 0 {
@@ -450,6 +436,7 @@ func (w *world) watchTruth() {
 		w.clearAt = w.now
 	case w.now > max(w.clearAt, w.calmAt, w.startedAt, w.meddledAt, w.state.Started).Add(promptly):
 		w.fail("stuck", "the node has been clear for %s", w.now.Sub(w.clearAt))
+		w.logOutstanding(w.machine.Snapshot(w.now).Outstanding)
 	}
 }
 

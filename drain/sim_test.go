@@ -61,6 +61,9 @@ func (w *world) submitRandomJob() {
 	}
 	main.Driver, main.ShutdownDelay = pick(w, "docker", "exec"), pick(w, 0, 0, 3*second)
 	j.exits, j.runs, j.poststop = w.between(0, 6*second), w.between(0, 25*second), pick(w, 0, 0, 0, 3*second)
+	if w.chance(0.2) {
+		main.ShutdownDelay, main.KillTimeout, j.exits = pick(w, 0, 0, 40*second), pick(w, 5*second, 30*second), w.between(0, 40*second)
+	}
 	j.stuck, j.noRoom, j.unhealthy, j.balanced = w.chance(0.05), w.chance(0.1), w.chance(0.1), w.chance(0.15)
 	j.fails, j.staged = w.chance(0.15), len(spec.Volumes) > 0 && w.chance(0.3)
 	j.pulls, j.fetches = pick(w, 0, 0, 0, w.between(0, 25*second)), pick(w, 0, w.between(0, 25*second))
@@ -86,8 +89,9 @@ func (w *world) randomRequest() drain.Request {
 		drain.Request{Force: true},
 		drain.Request{NoDeadline: true, Timeout: 90 * second},
 		drain.Request{Shutdown: true, Timeout: w.between(20*second, 120*second)},
+		drain.Request{CloudLimit: true, Shutdown: true, Timeout: pick(w, 30*second, 120*second)},
 	)
-	request.IgnoreSystem, request.WaitReplacements = !request.Shutdown && w.chance(0.2), w.chance(0.1)
+	request.IgnoreSystem, request.WaitReplacements = !request.Shutdown && !request.CloudLimit && w.chance(0.2), w.chance(0.1)
 	return request
 }
 
@@ -173,7 +177,7 @@ func simulate(seed uint64, prepare func(*world)) *world {
 		j.serves, j.spec.Priority, w.untraceable = pick(w, "consul", "balancer"), pick(w, 20, 50, 90), w.chance(0.3)
 		w.submit(j, 1, 0)
 	}
-	w.diskFull = w.chance(0.1)
+	w.diskFull, w.stopCosts = w.chance(0.1), pick(w, 0, 0, 0, 0, 4*second)
 	w.logf("symptoms %+v, hidden %q, unprovable %t", w.symptoms, w.hidden, w.unprovable)
 	// Some of the node's history may pass with no agent, or with an idle one.
 	w.live(pick(w, 0, 0, 0, 30*second, 60*second))
@@ -402,6 +406,23 @@ func TestTheSimulatorCatchesBrokenRules(t *testing.T) {
 				}
 			}
 			work.Actions = slices.DeleteFunc(work.Actions, func(a drain.Action) bool { return a.Verb == drain.EndDrain })
+		}},
+		{name: "a slow client's progress is not seen", rule: "slow stop taken over", work: func(w *world, work *drain.Work) {
+			if i := slices.IndexFunc(w.allocs, w.onlySlow); i >= 0 {
+				work.Actions = append(work.Actions, drain.Action{Verb: drain.Clear, Alloc: w.allocs[i].record, Leftover: drain.Leftover{Task: "main"}})
+			}
+		}},
+		{name: "a leftover is killed without a cloud's limit", rule: "killed", work: func(_ *world, work *drain.Work) {
+			for i, action := range work.Actions {
+				if action.Verb == drain.Clear && action.Leftover.Task == "main" {
+					work.Actions[i].Alloc.Tasks = []drain.Task{{Name: "main", KillSignal: "SIGKILL"}}
+				}
+			}
+		}},
+		{name: "every stop skips its delay", rule: "delay cut", work: func(_ *world, work *drain.Work) {
+			for i, action := range work.Actions {
+				work.Actions[i].SkipDelay = action.Verb == drain.Stop
+			}
 		}},
 		{name: "a doubt reads as gone", rule: "false c", result: func(r *drain.Result) { r.Findings.Doubts = nil }},
 		{name: "an error reads as gone", rule: "false c", result: func(r *drain.Result) {

@@ -56,6 +56,9 @@ type world struct {
 	throttled             float64
 	listTakes             time.Duration
 	dockerInUse, diskFull bool
+	// stopCosts is how long a busy client needs to get to each stop, and busyUntil when it has got to all.
+	stopCosts time.Duration
+	busyUntil drain.Instant
 	// skew is the error of the host's wall clock.
 	skew time.Duration
 	// watchedAt is when the blocking queries for the list and the node were sent.
@@ -238,7 +241,11 @@ func (w *world) apply(result *drain.Result) {
 	case drain.EndDrain:
 		w.cancelDrain(false)
 	case drain.Stop:
-		w.mark(w.find(action.Alloc.ID), true, true)
+		a := w.find(action.Alloc.ID)
+		w.mark(a, true, true)
+		if a.skipsDelay = action.SkipDelay; a.skipsDelay {
+			w.later(a, 20*time.Millisecond, func() { w.endDelay(a) })
+		}
 	case drain.Evaluate:
 		for _, a := range w.find(action.Alloc.ID).job.allocs {
 			if !w.ignoresEvaluate {

@@ -132,7 +132,7 @@ func (m *Machine) row(t *tracked) Row {
 	case t.unwantedAt != 0:
 		row.TimeLeft = m.until(t.unwantedAt.Add(t.stopTime()))
 	case m.run != nil && t.stage() == Workloads:
-		row.TimeLeft = m.until(m.run.ForceAt)
+		row.TimeLeft = m.until(m.run.deadlineOf(t))
 	}
 	return row
 }

@@ -30,14 +30,15 @@ func (r *run) stopInOrder(tiers []tier) {
 		if r.mayYetStay(tiers[0].allocs) {
 			return
 		}
-		if (!earlierDone || !r.askedAheadOrAsk(tier)) && !r.dueOrWake(r.latestStart(tiers[i:])) {
-			return
+		due := tier
+		if !earlierDone || !r.askedAheadOrAsk(tier) {
+			due.allocs = slices.DeleteFunc(slices.Clone(tier.allocs), func(t *tracked) bool { return !r.dueOrWake(r.latestStart(t, tiers[i:])) })
 		}
-		if !allConfirmed(tier.allocs) {
+		if !allConfirmed(due.allocs) {
 			r.enter(tier.stage, earlierDone)
-			r.stopTier(tier)
-			earlierDone = false
+			r.stopTier(due)
 		}
+		earlierDone = earlierDone && len(due.allocs) == len(tier.allocs) && allConfirmed(tier.allocs)
 	}
 }
 
@@ -60,7 +61,9 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 		case t.unwantedAt != 0:
 			r.watchStop(t)
 		case !t.listed, t.stays != "":
-		case r.movesByHand(t) && (pastDeadline || !t.batch()):
+		case r.movesByHand(t) && (r.due(t) || !t.batch()):
+		case r.due(t) && r.startsEarly(t):
+			r.stopAtDeadline(t)
 		case pastDeadline && !t.batch() && !r.onTheirTerms():
 			// Nomad would do the same, but a second or more later.
 			r.stopAtDeadline(t)
@@ -75,16 +78,21 @@ func (r *run) stopWorkloads(allocs []*tracked) {
 			r.watchBatch(t)
 		}
 	}
-	r.moveByHand(allocs, pastDeadline)
+	r.moveByHand(allocs)
 	if !pastDeadline || (r.onTheirTerms() && r.node.Draining) {
 		r.watchPacing(allocs)
 	}
 	r.watchOutages(allocs)
 }
 
+// due reports whether a workload's latest start has come, and else asks to be woken for it.
+func (r *run) due(t *tracked) bool { return r.dueOrWake(r.deadlineOf(t)) }
+
 func (r *run) stopAtDeadline(t *tracked) {
 	text := "the deadline has come; asking Nomad to stop it"
-	if t.batch() {
+	if r.startsEarly(t) {
+		text = "its latest start has come; asking Nomad to stop it"
+	} else if t.batch() {
 		text = "the deadline is near; asking Nomad to stop it, so that it runs again"
 	}
 	r.stop(t, Event{Kind: KindRequest, Code: codeStop, Message: text})
@@ -123,12 +131,17 @@ func (r *run) stopTier(tier tier) {
 	}
 }
 
+// mayStop needs a recent view, or it could allow the stop of a batch allocation that has
+// finished, which would run again. One that was seen to finish is never stopped,
+// whatever the servers say later.
+func (r *run) mayStop(t *tracked) bool {
+	return !r.calledOff() && !r.finished[t.ID] && (!t.batch() || !t.workDone())
+}
+
 // stop asks Nomad to stop a wanted allocation, and asks again with back-off
-// while nothing comes of it. The recent view keeps it from stopping a batch
-// allocation that has finished, which would run again. One that was seen to
-// finish is never stopped, whatever the servers say later.
+// while nothing comes of it.
 func (r *run) stop(t *tracked, event Event) bool {
-	if r.calledOff() || r.finished[t.ID] || (t.batch() && t.workDone()) {
+	if !r.mayStop(t) {
 		return false
 	}
 	key := stopKey(t)
@@ -150,7 +163,7 @@ func (r *run) stop(t *tracked, event Event) bool {
 		r.stall(t, codeMarkedNotStopped, markedNotStopped)
 		r.cure(t, codeStop, "asking Nomad again to stop it")
 	}
-	r.issue(key, Action{Alloc: t.Alloc})
+	r.issue(key, Action{Alloc: t.Alloc, SkipDelay: r.delayEnds(t, r.now) == r.now})
 	return true
 }
 
@@ -159,7 +172,10 @@ const refusalPause = 15 * time.Second
 
 func (r *run) finishRequest(result Result) {
 	t := r.allocs[result.Action.Alloc.ID]
-	if t != nil && result.Action.Verb == Stop {
+	if t != nil && result.Action.SkipDelay && result.Err == nil {
+		r.noteDelayCut(t)
+	}
+	if t != nil && result.Action.key == stopKey(t) {
 		// Even a stop that failed may have arrived, so older answers about its group no longer count.
 		r.notePlacing(t, r.now-1)
 	}
@@ -168,7 +184,11 @@ func (r *run) finishRequest(result Result) {
 	}
 	code := map[Verb]string{Stop: codeStopRefused, Evaluate: codeEvaluateRefused}[result.Action.Verb]
 	r.once(Event{Kind: KindWarning, Code: code, Alloc: t.ref(), Message: result.Err.Error()})
-	if result.Action.Verb == Stop && t.Type == System && !r.Widened && (r.owner().marked() || r.policy().binding) {
+	if result.Action.Verb == Stop && t.stage() == Workloads && t.unmoved() && !r.movesByHand(t) && r.startsEarly(t) && r.due(t) && r.now < r.ForceAt {
+		r.ForceAt, r.Reorder = r.now, true
+		r.emit(Event{Kind: KindWarning, Code: codeBudget, Alloc: t.ref(), Message: "only Nomad's deadline can stop it in time, so the deadline is now, for all workloads"})
+	}
+	if result.Action.key == stopKey(t) && t.Type == System && !r.Widened && (r.owner().marked() || r.policy().binding) {
 		r.Widened, r.Reorder = true, true
 		r.emit(Event{Kind: KindWarning, Code: codeUnordered,
 			Message: "leaving the system jobs and CSI plugins to Nomad's drain, which stops them all at once"})

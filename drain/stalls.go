@@ -67,6 +67,7 @@ func (r *run) cure(t *tracked, code, text string) {
 }
 
 func (r *run) watchStop(t *tracked) {
+	r.cutDelay(t)
 	if r.overdue(t) {
 		r.stall(t, codeStopOverdue, "its stop is overdue: shutdown_delay and kill_timeout allow "+brief(t.stopTime()))
 	}
@@ -74,7 +75,7 @@ func (r *run) watchStop(t *tracked) {
 
 func (r *run) watchBatch(t *tracked) {
 	if r.dueOrWake(r.Started.Add(stallAfter)) {
-		r.stall(t, codeBatchRunning, "a batch job is still running; it may go on until the deadline ("+r.offset(r.ForceAt)+")")
+		r.stall(t, codeBatchRunning, "a batch job is still running; it may go on until the deadline ("+r.offset(r.deadlineOf(t))+")")
 	}
 }
 

@@ -81,6 +81,8 @@ type State struct {
 	Planned bool    `json:"planned,omitempty"`
 	ForceAt Instant `json:"force_at"`
 	EndsAt  Instant `json:"ends_at"`
+	// StopsBy is when the workloads should have ended, if each has a latest start of its own.
+	StopsBy Instant `json:"stops_by,omitempty"`
 	// Squeeze is the share of their time that the stages can be given, at most 1.
 	Squeeze float64 `json:"squeeze,omitempty"`
 	Stage   Stage   `json:"stage"`

@@ -1,12 +1,6 @@
 package drain
 
-import (
-	"slices"
-	"time"
-)
-
-// overdueAfter is the slack on top of an allocation's own stop time.
-const overdueAfter = 5 * time.Second
+import "slices"
 
 // tracked is one allocation with all that is known of it.
 type tracked struct {
@@ -127,17 +121,6 @@ func (m *Machine) mainTasksLive(t *tracked) bool {
 		return !task.Poststop && task.State != TaskDead &&
 			(t.listed || (word != nil && slices.ContainsFunc(word.leftovers, func(l Leftover) bool { return l.Task == task.Name })))
 	})
-}
-
-// pastStopTime reports whether Nomad has had all the time that a stop may take.
-func (m *Machine) pastStopTime(t *tracked) bool {
-	return t.unwantedAt != 0 && m.dueOrWake(t.unwantedAt.Add(t.stopTime()+overdueAfter))
-}
-
-// overdue reports whether a stop should have ended by now. Nothing bounds a
-// poststop task, so one that runs long is not overdue.
-func (m *Machine) overdue(t *tracked) bool {
-	return t.overAt == 0 && t.unwantedAt != 0 && m.mainTasksLive(t) && m.pastStopTime(t)
 }
 
 // judge works out the allocation's five answers.

@@ -142,7 +142,7 @@ func (in input) request() drain.Request {
 	return drain.Request{
 		Shutdown: in.words[0] == "shutdown", Deadline: in.duration("deadline", 0), Timeout: in.duration("timeout", 0),
 		Force: in.has("force"), NoDeadline: in.has("no-deadline"), IgnoreSystem: in.has("ignore-system"),
-		WaitReplacements: in.has("wait-replacements"), Monitor: in.has("monitor"),
+		WaitReplacements: in.has("wait-replacements"), Monitor: in.has("monitor"), CloudLimit: in.has("cloud-limit"),
 		Reboot: in.words[0] == "reboot", AllowDowntime: in.has("allow-downtime"), ResumeAfterBoot: in.words[0] == "reboot",
 	}
 }
@@ -198,7 +198,7 @@ func (w *world) play(in input) {
 		w.giveUp(w.find(in.words[1]))
 	case "host":
 		w.diskFull, w.untraceable, w.dockerInUse = in.has("disk-full"), in.has("untraceable"), w.dockerInUse || in.has("had-docker")
-		w.listTakes = in.duration("list-takes", 0)
+		w.listTakes, w.stopCosts = in.duration("list-takes", 0), in.duration("stop-costs", 0)
 	case "task-vanishes":
 		w.find(in.words[1]).erase("task")
 	case "client-stops":

@@ -191,8 +191,8 @@ func (m *Machine) openQuestion(source Source, t *tracked) (time.Duration, bool) 
 		// A replacement's health can change after it was seen.
 		return 0, source.OnRequest && m.proof.from != 0 && (f == nil || f.askedAt < m.proof.from)
 	case from != 0:
-	case m.run != nil && slices.Contains(source.Confirms, Stopped) && m.overdue(t):
-		from = t.unwantedAt.Add(t.stopTime() + overdueAfter)
+	case slices.Contains(source.Confirms, Stopped) && m.stepsInFrom(t) != 0:
+		from = m.stepsInFrom(t)
 	case m.asksAhead(source, t):
 		if from = max(m.outSince, m.aheadFrom, t.unwantedAt); !m.mayFallSilent(source, t) || t.unwantedAt == 0 {
 			return 0, f == nil || f.askedAt < max(m.outSince, m.aheadFrom)

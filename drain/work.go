@@ -28,7 +28,7 @@ const (
 	Clear      Verb = "clear"       // Source, Alloc, Leftover
 	StartDrain Verb = "start-drain" // Order
 	EndDrain   Verb = "end-drain"   // leaves the node ineligible
-	Stop       Verb = "stop"        // Alloc
+	Stop       Verb = "stop"        // Alloc, SkipDelay
 	Evaluate   Verb = "evaluate"    // Alloc
 	Inquire    Verb = "inquire"     // Alloc; Group
 	Foresee    Verb = "foresee"     // Alloc; Group, with its Room
@@ -46,11 +46,13 @@ type Action struct {
 	Prove bool
 	// NodeOnly leaves the list out of a Read.
 	NodeOnly bool
-	Source   string
-	Query    Query
-	Alloc    Alloc
-	Leftover Leftover
-	Order    Order
+	// SkipDelay has a Stop leave out the shutdown_delay, or what is left of it.
+	SkipDelay bool
+	Source    string
+	Query     Query
+	Alloc     Alloc
+	Leftover  Leftover
+	Order     Order
 
 	key callKey
 }

@@ -17,6 +17,7 @@ var eventCodes = []struct {
 	{"open_on_empty", drain.KindStall, "Nomad's drain is open although nothing is left to drain"},
 	{"deadline_passed", drain.KindStall, "the deadline has passed, but the servers still want it here"},
 	{"stop_overdue", drain.KindStall, "its stop takes longer than `shutdown_delay` and `kill_timeout` allow"},
+	{"slow_stops", drain.KindStall, "stops take longer than that, but Nomad is getting on with them, so they are left to it"},
 	{"no_capacity", drain.KindStall, "no other node has room for its replacement"},
 	{"unhealthy_replacement", drain.KindStall, "its job waits for a replacement to become healthy"},
 	{"pacing", drain.KindStall, "its job's `max_parallel` is 0, so it moves only at the deadline"},
@@ -29,6 +30,7 @@ var eventCodes = []struct {
 	{"end_drain", drain.KindCure, "drainhold ended Nomad's drain; the node stays ineligible"},
 
 	{"killed", drain.KindHarm, "a task did not exit in time, and was killed"},
+	{"delay_cut", drain.KindHarm, "a `shutdown_delay` did not fit the timeout, and was cut short"},
 	{"batch_cut_short", drain.KindHarm, "batch work was stopped before it had finished"},
 	{"batch_rerun", drain.KindHarm, "batch work had finished, but the servers are running it again"},
 	{"lost", drain.KindHarm, "the servers marked the allocation lost"},
@@ -37,6 +39,7 @@ var eventCodes = []struct {
 	{"disk_lost", drain.KindHarm, "an ephemeral disk did not reach the replacement"},
 
 	{"budget", drain.KindNotice, "the drain's deadline and timeout"},
+	{"latest_start", drain.KindNotice, "its group is slow to stop, so it is stopped ahead of the deadline"},
 	{"adopted", drain.KindNotice, "someone else started Nomad's drain"},
 	{"taken_over", drain.KindNotice, "someone else replaced Nomad's drain"},
 	{"terms_changed", drain.KindNotice, "someone else changed Nomad's drain"},

@@ -48,6 +48,7 @@ type Node interface {
 	MakeEligible(context.Context) error
 	MakeIneligible(context.Context) error
 	Stop(context.Context, drain.Alloc) error
+	StopWithoutDelay(context.Context, drain.Alloc) error
 	Evaluate(ctx context.Context, job drain.Ref) error
 	SetMeta(context.Context, map[string]string) error
 	// WithdrawMeta takes back what has yet to reach the servers, and reports whether there was any.

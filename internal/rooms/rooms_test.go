@@ -146,6 +146,7 @@ var packages = map[string]row{
 	"e2e/internal/labtask":              {room: tests},
 	"e2e/internal/observer":             {room: tests},
 	"e2e/internal/provision":            {room: tests},
+	"e2e/limits":                        {room: tests},
 	"e2e/lives":                         {room: tests},
 	"e2e/manual":                        {room: tests},
 	"e2e/packages":                      {room: tests},
