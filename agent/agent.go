@@ -24,6 +24,7 @@ import (
 	"github.com/drainhold/drainhold/internal/doctor"
 	"github.com/drainhold/drainhold/internal/journal"
 	"github.com/drainhold/drainhold/internal/life"
+	"github.com/drainhold/drainhold/internal/notices"
 	"github.com/drainhold/drainhold/internal/outbox"
 	"github.com/drainhold/drainhold/internal/port"
 	"github.com/drainhold/drainhold/internal/text"
@@ -83,6 +84,10 @@ type setup struct {
 	adapters
 	config  config.Config
 	reloads int
+	// watch is nil if no cloud is watched. Its polls end with ctx, when the settings are retired.
+	watch  *notices.Watch
+	ctx    context.Context
+	retire context.CancelFunc
 }
 
 // Agent implements the local API.
@@ -146,7 +151,7 @@ func start(options Options, w world) (*Agent, error) {
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	a.drainCtx, a.endDrain = a.ctx, func() {}
-	a.setup.Store(&setup{adapters: a.adapt(options.Config, a.lastKnownHost, a.log), config: options.Config})
+	a.setup.Store(a.newSetup(options.Config, 0))
 	a.cached.Store(&cachedState{})
 	a.vitals.examiner = doctor.Examiner{Agent: examinee{a}, Clock: a.clock, Units: a.units}
 
@@ -167,6 +172,7 @@ func start(options Options, w world) (*Agent, error) {
 		a.startMonitoring()
 		a.tasks.Go(a.holdShutdowns)
 	}
+	a.watchCloud(a.setup.Load())
 	a.tasks.Go(a.loop)
 	return a, nil
 }
@@ -252,7 +258,7 @@ func (a *Agent) Reload(c config.Config, err error) {
 		a.say(warning("config", err.Error()))
 		return
 	}
-	next := &setup{a.adapt(c, a.lastKnownHost, a.log), c, a.setup.Load().reloads + 1}
+	next := a.newSetup(c, a.setup.Load().reloads+1)
 	old := a.setup.Swap(next)
 	a.post(func() {
 		if l := a.link.Load(); l != nil && config.SameNomad(old.config.Nomad.Address, c.Nomad.Address) {
@@ -264,6 +270,8 @@ func (a *Agent) Reload(c config.Config, err error) {
 		a.life.Say(notice("config", "the configuration was reloaded"))
 	})
 	a.requestRelink()
+	old.retire()
+	a.watchCloud(next)
 	old.Close()
 }
 
@@ -292,6 +300,7 @@ func (a *Agent) settings(host port.Host) life.Settings {
 		},
 		ShutdownTimeout: c.Shutdown.Timeout, WaitReplacements: c.Drain.WaitReplacements, ResumeAfterShutdown: c.Boot.Resume, AllowDowntime: c.Fleet.AllowDowntime,
 		Group: cmp.Or(c.Fleet.Group, host.Pool, "default"), Namespace: c.Fleet.Namespace, SlotWait: c.Fleet.SlotWait, WindowOpens: c.Fleet.Window.Opens,
+		Cloud: cloudSettings(c.Cloud),
 	}
 }
 

@@ -83,6 +83,8 @@ func (a *Agent) holdShutdown(ctx context.Context, ask life.Ask) (ticket life.Tic
 			return ticket, nil
 		}
 	}
+	// The poweroff may be a preemption's, which leaves less time.
+	a.lookAtCloud(ctx, shutdownLook)
 	err = a.change(ctx, func() {
 		first := !a.life.ShuttingDown()
 		ticket = a.life.HoldShutdown(ask.ID, ask.At, a.shutdownClock().Read())

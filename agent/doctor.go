@@ -7,6 +7,7 @@ import (
 
 	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/doctor"
+	"github.com/drainhold/drainhold/internal/wiring"
 )
 
 // jobsTimeout bounds the doctor's wait for the allocations.
@@ -17,6 +18,7 @@ func (a *Agent) Doctor(ctx context.Context, nomadAddress string) (doctor.Report,
 	if err := a.checkAddress(nomadAddress); err != nil {
 		return doctor.Report{}, err
 	}
+	a.lookAtCloud(ctx, doctorLook)
 	_, _, nomadErr := a.reach(ctx)
 	if nomadErr == nil {
 		nomadErr = a.awaitJobs(ctx)
@@ -53,7 +55,7 @@ func (a examinee) Basis() doctor.Basis {
 func (a examinee) Jobs(ctx context.Context) (node doctor.Node, err error) {
 	err = a.call(ctx, func() {
 		node.Allocs = a.life.Rules().Present()
-		if shortfall, short := a.life.Rules().ShutdownShortfall(a.config().Shutdown.Timeout); short {
+		if shortfall, short := a.life.Rules().ShutdownShortfall(wiring.ShutdownTimeout(a.config())); short {
 			node.Shortfall = &shortfall
 		}
 	})

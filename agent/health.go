@@ -62,6 +62,7 @@ func (a *Agent) metricsState() metrics.State {
 	s := metrics.State{
 		Version: a.version, Now: h.Now, Heard: h.Freshness.Heard, Snapshot: h.Snapshot, Outstanding: h.Outstanding(),
 		Report: h.Report, Locked: h.Locked, Check: h.Check, Turn: a.cached.Load().status.Fleet,
+		Feeds: a.setup.Load().watch.Health(), Notices: a.cached.Load().status.Notices,
 	}
 	if l := a.link.Load(); l != nil {
 		s.Witnesses = slices.Collect(maps.Keys(l.witnesses))

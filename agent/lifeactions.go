@@ -35,7 +35,7 @@ func (a *Agent) performForLife(l *link, linkErr error, action life.Action) (resu
 		ctx, cancel = context.WithTimeout(ctx, action.Timeout)
 		defer cancel()
 	}
-	if l == nil && !slices.Contains([]life.Verb{life.AskHost, life.AskBlockers, life.FindNomad, life.Reboot}, action.Verb) {
+	if l == nil && !slices.Contains([]life.Verb{life.AskHost, life.AskBlockers, life.FindNomad, life.Reboot, life.HoldCloud, life.ReleaseCloud}, action.Verb) {
 		return life.Result{Err: linkErr}
 	}
 	job := drain.Alloc{ID: action.Job.ID, Namespace: action.Job.Namespace, Job: action.Job.Job, Group: action.Job.Group}
@@ -52,6 +52,8 @@ func (a *Agent) performForLife(l *link, linkErr error, action life.Action) (resu
 		if result.Err = a.systemd.Reboot(ctx); result.Err != nil {
 			result.GoingDown, _ = a.hostGoingDown(a.ctx)
 		}
+	case life.HoldCloud, life.ReleaseCloud:
+		result.Err = a.tellCloud(ctx, action)
 	case life.RunChecks:
 		result.Err = a.runChecks(ctx, l, action.Drivers)
 	case life.ReadNode:

@@ -18,6 +18,7 @@ const (
 	nomadProblem   part = "nomad"
 	socketProblem  part = "socket"
 	slotProblem    part = "slot"
+	cloudProblem   part = "cloud"
 	httpProblem    part = "http"
 )
 

@@ -54,7 +54,7 @@ func (a *Agent) refreshCache(changed bool) {
 func (a *Agent) describe() control.Status {
 	status := control.Status{
 		Version: a.version, Agent: a.role == Service,
-		Problems: a.problems.list(), Snapshot: a.life.Rules().Snapshot(a.clock.Now()),
+		Problems: a.problems.list(), Snapshot: a.life.Rules().Snapshot(a.clock.Now()), Notices: a.describeNotices(),
 	}
 	if status.Node != nil {
 		*status.Node = a.life.Told(*status.Node)
@@ -68,6 +68,11 @@ func (a *Agent) describe() control.Status {
 		status.Fleet = &control.Turn{Group: note.Group, Since: note.WaitingSince, Waited: time.Since(note.WaitingSince).Seconds()}
 	}
 	status.Summary = a.summarise(status)
+	for _, n := range a.life.Notices() {
+		if n.Stage != life.Passed {
+			status.Summary += "; " + n.String() + " stands"
+		}
+	}
 	return status
 }
 

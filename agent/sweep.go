@@ -28,7 +28,7 @@ func FinishSweep(ctx context.Context, options Options) error { return sweepHook(
 // ShutdownTimeLeft returns how long a hook may still take, and starts the
 // shutdown's clock if nothing has. It does not touch the disk, which may hang.
 func ShutdownTimeLeft(options Options) time.Duration {
-	return hold.CopyBeside(options.Paths.Socket).TimeLeft(wiring.Clock{}, options.Config.Shutdown.Timeout)
+	return hold.CopyBeside(options.Paths.Socket).TimeLeft(wiring.Clock{}, wiring.ShutdownTimeout(options.Config))
 }
 
 func sweepHook(options Options) sweep.Hook {
@@ -36,7 +36,7 @@ func sweepHook(options Options) sweep.Hook {
 	return sweep.Hook{
 		Systemd: wiring.Systemd{}, Clock: wiring.Clock{}, Copy: hold.CopyBeside(options.Paths.Socket),
 		Local: func(host port.Host) port.Local { return wiring.Local(c, host) },
-		Log:   options.Log, LogEvent: logEvent, StateDir: options.Paths.StateDir, Timeout: c.Shutdown.Timeout,
+		Log:   options.Log, LogEvent: logEvent, StateDir: options.Paths.StateDir, Timeout: wiring.ShutdownTimeout(c),
 		NomadUnit: c.Nomad.Unit, NomadAddress: c.Nomad.Address, NomadDataDir: c.Nomad.DataDir,
 	}
 }

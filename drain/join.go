@@ -6,7 +6,7 @@ import (
 )
 
 // stockMessages are drainhold's own, which give way to an operator's and never outlast their cause.
-var stockMessages = []string{"", "drainhold: the host is shutting down", "drainhold reboot"}
+var stockMessages = []string{"", "drainhold: the host is shutting down", "drainhold reboot", "drainhold: the cloud has given notice"}
 
 // keeping adds an earlier message and metadata, where the request has none of its own.
 func (q Request) keeping(message string, meta map[string]string) Request {
@@ -41,18 +41,25 @@ func (q Request) and(later Request) Request {
 // join makes two requests one drain.
 func (r *run) join(request Request) {
 	old := r.Request
-	if request.Monitor || (old.Shutdown && request.Shutdown) {
+	if request.Monitor || (old.Shutdown && request.Shutdown && !request.CloudLimit && !request.Empty) {
 		return
 	}
 	r.Request = old.and(request)
 	switch {
+	case old.policy().binding && request.policy().binding:
+		// The later one has weighed the shutdown and every notice.
+		r.replan("the host's time has changed; the drain goes on within what is left")
 	case old.policy().binding:
-		// The request's own times apply if the shutdown is called off.
+		// The request's own times apply if the shutdown or the notice is called off.
 		before := request
 		if r.Before != nil {
 			before = r.Before.and(request)
 		}
 		r.Before = &before
+		r.hurryFor(request)
+	case request.Notice:
+		r.Before = &old
+		r.replan("the cloud has given notice; the drain goes on within the time that it leaves")
 	case request.policy().binding:
 		r.Before = &old
 		r.replan("the host is shutting down; the drain goes on within the shutdown's timeout")
@@ -73,6 +80,15 @@ func (r *run) join(request Request) {
 	}
 	r.Reorder = r.Reorder || (r.owner() == ours && !r.Sparing && r.contact() != untold && r.ordered.words != r.wants().words)
 	r.confirmedAt, r.proof = 0, proof{}
+}
+
+// hurryFor lets an operator bring a notice's deadline forward, which may be an hour away.
+func (r *run) hurryFor(request Request) {
+	left := r.From.Add(r.Request.Timeout).Sub(r.now)
+	if r.Request.Notice && left > 0 && (request.Force || request.Deadline > 0) && r.Planned && r.now.Add(request.Deadline) < r.ForceAt {
+		r.Request.Timeout, r.Request.Deadline, r.Request.Force = left, request.Deadline, request.Force
+		r.replan("a new request brought the deadline forward")
+	}
 }
 
 // replan counts the drain's time from now.

@@ -53,6 +53,8 @@ func (m *Machine) Begin(now Instant, id string, request Request) {
 	text := "draining on request"
 	if request.Shutdown {
 		text = "draining for the host's shutdown"
+	} else if request.Notice {
+		text = "draining for the cloud's notice"
 	}
 	m.emit(Event{Kind: KindStarted, Message: text})
 }
@@ -109,12 +111,12 @@ func (m *Machine) Abandon(now Instant, outcome Outcome, reason string) {
 	}
 }
 
-// CallOffShutdown ends a shutdown's drain. One that the shutdown had only joined
+// CallOffShutdown ends a shutdown's drain, or a notice's. One that it had only joined
 // goes on with its own terms, counted from now.
 func (m *Machine) CallOffShutdown(now Instant) {
 	m.now = now
 	switch r := m.run; {
-	case r == nil || !r.Request.Shutdown:
+	case r == nil || !r.policy().binding:
 	case r.Before == nil:
 		r.conclude(OutcomeCancelled, "the shutdown was called off")
 	default:

@@ -76,7 +76,7 @@ type policy struct {
 	swept bool
 	// nomadExits: Nomad's agent stops next, and may replace the drain with drain_on_shutdown's.
 	nomadExits bool
-	// returns: the host goes down and is expected back, so no data or work may be lost to the drain.
+	// returns: the host goes down and may come back, so no data or work may be lost to the drain.
 	returns bool
 }
 
@@ -84,7 +84,7 @@ func (q Request) policy() policy {
 	if q.Shutdown {
 		return policy{binding: true, insistent: true, swept: true, nomadExits: true, returns: true}
 	}
-	return policy{returns: q.Reboot}
+	return policy{binding: q.Notice, returns: q.Reboot || q.Notice}
 }
 
 func (s State) policy() policy { return s.Request.policy() }

@@ -26,7 +26,7 @@ func (s Stage) rank() int {
 	return 0
 }
 
-// Request is what an operator or a shutdown asks for.
+// Request is what an operator, a shutdown or a cloud's notice asks for.
 type Request struct {
 	// Shutdown is set if the host is going down. Timeout then covers the sweep too.
 	Shutdown bool `json:"shutdown,omitempty"`
@@ -48,6 +48,10 @@ type Request struct {
 	AllowDowntime bool `json:"allow_downtime,omitempty"`
 	// CloudLimit is set if a cloud takes the host when Timeout runs out, whatever still runs.
 	CloudLimit bool `json:"cloud_limit,omitempty"`
+	// Notice is set if a cloud's notice asks for the drain. Its limit binds like a shutdown's.
+	Notice bool `json:"notice,omitempty"`
+	// Empty is set if a notice lets no work stay: the host is not expected to boot again.
+	Empty bool `json:"empty,omitempty"`
 	// Monitor follows a drain that is under way, and starts none.
 	Monitor bool `json:"monitor,omitempty"`
 
@@ -71,7 +75,7 @@ func (q Request) sameTimes(other Request) bool {
 type State struct {
 	ID      string  `json:"id"`
 	Request Request `json:"request"`
-	// Before is the operator's request that a shutdown has joined and replaced.
+	// Before is the operator's request that a shutdown or a notice has joined and replaced.
 	Before  *Request `json:"before,omitempty"`
 	Started Instant  `json:"started"`
 	// From is the start of the time budget, which a later request may move.

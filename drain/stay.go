@@ -27,6 +27,8 @@ func (s Stay) String() string { return s.Alloc.String() + " has nowhere to go: "
 // againstKeeping completes "it cannot stay, because", and is empty if work can stay.
 func (r *run) againstKeeping() string {
 	switch {
+	case r.Request.Empty:
+		return "the cloud's notice promises no next boot"
 	case !r.policy().returns, r.Before != nil && !r.Before.Reboot:
 		return "an operator's drain empties the node"
 	case r.owner().adopted(), r.node.Draining && r.node.Mark != r.ID:
@@ -43,7 +45,7 @@ func (r *run) againstKeeping() string {
 
 // takesDowntime reports whether a service with nowhere to go is no reason to wait.
 func (r *run) takesDowntime() bool {
-	return r.Request.AllowDowntime || (r.Request.Shutdown && r.settings.KeepUnmovable)
+	return r.Request.AllowDowntime || ((r.Request.Shutdown || (r.Request.Notice && !r.Request.Empty)) && r.settings.KeepUnmovable)
 }
 
 // insistsOnRoom reports whether such a service ends the drain instead.
@@ -141,9 +143,9 @@ func (r *run) weighRoom() {
 	}
 }
 
-// keepAsBefore has the shutdown that follows a reboot's drain leave what that drain has left.
+// keepAsBefore has the shutdown that follows a reboot's or a notice's drain leave what that drain has left.
 func (r *run) keepAsBefore() {
-	if !r.Request.Shutdown || r.Request.Follows == "" || r.last == nil || !r.last.Request.Reboot || r.last.Verdict == nil {
+	if !r.Request.Shutdown || r.Request.Follows == "" || r.last == nil || (!r.last.Request.Reboot && !r.last.Request.Notice) || r.last.Verdict == nil {
 		return
 	}
 	for _, stay := range r.last.Verdict.Staying {

@@ -70,6 +70,9 @@ func printFindings(w io.Writer, report api.DoctorReport) {
 	if report.NomadVersion != "" {
 		line("Nomad %s; a shutdown is held for up to %.0fs", report.NomadVersion, report.Timeout)
 	}
+	if cloud := report.Cloud; cloud != nil && cloud.Working {
+		line("The notices of %s are watched, and its metadata service answers.", cloud.Provider)
+	}
 	if !report.Agent && report.Timeout > 0 {
 		line("No agent is running, so this shell's token and settings were judged.")
 	}

@@ -16,7 +16,7 @@ func main() {
 	defer stop()
 
 	complete := true
-	for _, step := range []func(context.Context) error{installPackages, fetchNomad, fetchConsul, fetchPodman, fetchPromtool, buildGuest} {
+	for _, step := range []func(context.Context) error{installPackages, fetchNomad, fetchConsul, fetchPodman, fetchPromtool, buildEC2Mock, buildGuest} {
 		if err := step(ctx); err != nil {
 			fmt.Fprintln(os.Stderr, "setup:", err)
 			complete = false
@@ -60,6 +60,11 @@ func fetchPodman(ctx context.Context) error {
 
 func fetchPromtool(ctx context.Context) error {
 	_, err := provision.Promtool(ctx)
+	return err
+}
+
+func buildEC2Mock(ctx context.Context) error {
+	_, err := provision.EC2Mock(ctx)
 	return err
 }
 

@@ -44,6 +44,9 @@ const (
 	CSIPluginService Code = "csi_plugin_is_service"
 	LoneServer       Code = "lone_server"
 
+	CloudNotWatched  Code = "cloud_not_watched"
+	CloudUnreachable Code = "cloud_unreachable"
+
 	TokenRefused       Code = "token_refused"
 	TokenExpiring      Code = "token_expiring"
 	TokenNotVerified   Code = "token_not_verified"
@@ -84,7 +87,7 @@ const (
 )
 
 // besideThePoint holds the findings that have no bearing on a shutdown.
-var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem, LoneServer}
+var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem, LoneServer, CloudNotWatched, CloudUnreachable}
 
 // Finding is one cause of trouble. Its texts may quote other programs.
 type Finding struct {
@@ -109,6 +112,8 @@ type DoctorReport struct {
 	// The shutdown's timeout and logind's cap on the delay lock, in seconds.
 	Timeout  float64 `json:"shutdown_timeout_seconds,omitempty"`
 	DelayCap float64 `json:"delay_cap_seconds,omitempty"`
+	// Cloud is set if one is watched.
+	Cloud *CloudWatch `json:"cloud,omitempty"`
 	// Findings has the worst first.
 	Findings     []Finding    `json:"findings"`
 	Capabilities []Capability `json:"capabilities"`

@@ -19,6 +19,8 @@ type Status struct {
 	LastDrain *PastDrain `json:"last_drain,omitempty"`
 	// Fleet is set while the node holds a slot or waits for one.
 	Fleet *Turn `json:"fleet,omitempty"`
+	// Notices are those that the cloud lists.
+	Notices []Notice `json:"notices,omitempty"`
 }
 
 // PastDrain is a drain on record.

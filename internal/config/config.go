@@ -2,7 +2,11 @@
 // and that over the configuration file.
 package config
 
-import "time"
+import (
+	"time"
+
+	"github.com/drainhold/drainhold/internal/life"
+)
 
 // MaxShutdownTimeout stays under the 30 minutes after which systemd forces a poweroff.
 const MaxShutdownTimeout = 25 * time.Minute
@@ -27,6 +31,7 @@ type Config struct {
 	Boot     Boot     `json:"boot"`
 	Webhook  Webhook  `json:"webhook"`
 	Fleet    Fleet    `json:"fleet"`
+	Cloud    Cloud    `json:"cloud"`
 	Plugins  []Plugin `json:"plugins"`
 }
 
@@ -121,5 +126,6 @@ func Default() Config {
 		Shutdown: Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true, KeepUnmovable: true},
 		Boot:     Boot{Resume: true},
 		Fleet:    Fleet{MaxConcurrent: 1, Namespace: "default", SlotWait: day},
+		Cloud:    Cloud{Provider: "off", DrainAhead: time.Hour, DrainTimeout: 30 * time.Minute, Actions: life.DefaultResponses()},
 	}
 }

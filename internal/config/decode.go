@@ -168,3 +168,13 @@ func span(target *time.Duration, least, most time.Duration) setter {
 		return nil
 	})
 }
+
+// spanOrZero is span for a setting whose zero means the default.
+func spanOrZero(target *time.Duration, least, most time.Duration) setter {
+	return func(value cty.Value) error {
+		if span(target, 0, 0)(value) == nil {
+			return nil
+		}
+		return span(target, least, most)(value)
+	}
+}

@@ -62,6 +62,7 @@ func rootSection(c *Config) section {
 				named:    map[string]func(string) section{"check": func(name string) section { return checkSection(c, name) }},
 			},
 			"fleet": fleetSection(&c.Fleet),
+			"cloud": cloudSection(&c.Cloud),
 			"webhook": {settings: map[string]setter{
 				"url":        text(&c.Webhook.URL, webURL),
 				"token_file": text(&c.Webhook.TokenFile, absolute),

@@ -45,8 +45,10 @@ func Examine(facts Facts) Report {
 	}
 	e.witnesses()
 	e.podman()
+	cloud := e.cloud()
 
 	report := api.NewDoctorReport(e.findings...)
+	report.Cloud = cloud
 	report.Agent, report.Capabilities = e.Service, append(report.Capabilities, e.capabilities...)
 	report.Timeout, report.DelayCap = e.Settings.Timeout.Seconds(), e.System.DelayCap.Seconds()
 	if e.Host != nil {
@@ -80,6 +82,8 @@ func (e *examination) ownProblems() {
 			e.fail(api.HTTPFailing, api.Warning, err, `set http_addr to a free port, or to "off"`)
 		case "webhook":
 			e.fail(api.WebhookFailing, api.Warning, err, "check webhook.url and its receiver")
+		case "cloud":
+			e.fail(api.CloudUnreachable, api.Warning, err, seeLog)
 		case "node_meta":
 			// Nomad's absence, or a token that may not write, has a finding of its own.
 			if e.NomadErr == nil && !errors.Is(err, drain.ErrRefused) {
@@ -116,9 +120,14 @@ func (e *examination) client() {
 
 func (e *examination) jobs() {
 	if s := e.Shortfall; s != nil {
-		cure := fmt.Sprintf("set shutdown { timeout = %q }, or shorten those jobs' shutdown_delay and kill_timeout", brief(min(s.Enough, e.Settings.LongestTimeout)))
-		if s.Need*4/3 > e.Settings.LongestTimeout {
-			cure = "no timeout is long enough: run `drainhold drain` before each shutdown, or shorten those jobs' shutdown_delay and kill_timeout"
+		const shorten = ", or shorten those jobs' shutdown_delay and kill_timeout"
+		limit := e.Settings.Cloud.ShutdownLimit
+		longest := cmp.Or(limit, e.Settings.LongestTimeout)
+		cure := fmt.Sprintf("set shutdown { timeout = %q }", brief(min(s.Enough, longest))) + shorten
+		if tooLong := s.Need*4/3 > longest; limit > 0 && (tooLong || limit == e.Settings.Timeout) {
+			cure = "the cloud gives a shutdown no more than " + brief(limit) + ": run `drainhold drain` before the instance is stopped" + shorten
+		} else if tooLong {
+			cure = "no timeout is long enough: run `drainhold drain` before each shutdown" + shorten
 		}
 		e.find(api.TimeoutTooShort, api.Warning, fmt.Sprintf("the shutdown's timeout of %s is too short: the jobs now here may take %s to stop, "+
 			"and the sweep needs its share; the slowest is %s, with %s", brief(e.Settings.Timeout), brief(s.Need), s.Slowest, brief(s.SlowestStop)), cure)

@@ -19,14 +19,15 @@ const (
 
 // The notes of a [life.Memory].
 const (
-	bootKey       Key[string]          = "boot"
-	returnKey     Key[life.ReturnNote] = "return"
-	slotKey       Key[life.SlotNote]   = "slot"
-	systemJobsKey Key[[]drain.Ref]     = "system_jobs"
-	stayedKey     Key[[]life.Stayer]   = "stayed"
-	inServiceKey  Key[bool]            = "in_service"
-	untilBootKey  Key[string]          = "until_boot"
-	backFromKey   Key[string]          = "back_from"
+	bootKey       Key[string]            = "boot"
+	returnKey     Key[life.ReturnNote]   = "return"
+	slotKey       Key[life.SlotNote]     = "slot"
+	systemJobsKey Key[[]drain.Ref]       = "system_jobs"
+	stayedKey     Key[[]life.Stayer]     = "stayed"
+	noticesKey    Key[[]life.NoticeNote] = "notices"
+	inServiceKey  Key[bool]              = "in_service"
+	untilBootKey  Key[string]            = "until_boot"
+	backFromKey   Key[string]            = "back_from"
 	// Since is the last event from before the node had its present ID.
 	Since Key[uint64] = "since"
 )
@@ -40,6 +41,7 @@ func (j *Journal) Memory() (m life.Memory) {
 	m.UntilBoot, _ = untilBootKey.Get(j)
 	m.SystemJobs, _ = systemJobsKey.Get(j)
 	m.Stayed, _ = stayedKey.Get(j)
+	m.Notices, _ = noticesKey.Get(j)
 	m.InService, _ = inServiceKey.Get(j)
 	m.BackFrom, _ = backFromKey.Get(j)
 	m.Since, _ = Since.Get(j)
@@ -51,7 +53,8 @@ func Changes(old, m life.Memory) []Note {
 	return slices.Concat(
 		bootKey.change(old.Boot, m.Boot), Shutdown.change(old.Shutdown, m.Shutdown), returnKey.change(old.Return, m.Return),
 		slotKey.change(old.Slot, m.Slot), untilBootKey.change(old.UntilBoot, m.UntilBoot), systemJobsKey.change(old.SystemJobs, m.SystemJobs),
-		stayedKey.change(old.Stayed, m.Stayed), inServiceKey.change(old.InService, m.InService), backFromKey.change(old.BackFrom, m.BackFrom), Since.change(old.Since, m.Since))
+		stayedKey.change(old.Stayed, m.Stayed), inServiceKey.change(old.InService, m.InService), backFromKey.change(old.BackFrom, m.BackFrom), Since.change(old.Since, m.Since),
+		noticesKey.change(old.Notices, m.Notices))
 }
 
 // change stores a zero value as none.

@@ -5,10 +5,11 @@
 //	                  |           |         |         |
 //	                  +------- called off --+---------+--> returning, if the drain was ours
 //
-// A [Cause] wants the node out of service: an operator, a reboot or the host's
-// shutdown. Several can be open at once, and the node returns only when none is.
+// A [Cause] wants the node out of service: an operator, a reboot, the host's
+// shutdown or a cloud's [Notice]. Several can be open at once, and the node returns only when none is.
 // A gate makes a command wait, or refuses it: the maintenance window, room on other
-// nodes, a fleet slot, the servers' quorum. A shutdown cannot be put off, so it meets no gate.
+// nodes, a fleet slot, the servers' quorum. A shutdown cannot be put off, so it meets no gate,
+// and a notice waits only for a slot, and only while it can spare the time.
 //
 // The caller owns one [Machine]. It calls [Machine.Advance] with the time, hands
 // in whatever has happened, and calls [Machine.Step]. Then it writes the [Work] to

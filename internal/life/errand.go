@@ -50,6 +50,8 @@ type Errand struct {
 	takesSlot, usesSlot bool
 	// resuming is set while it is ending Nomad's drain, and settling while it waits for the slot's release.
 	resuming, settling bool
+	// forNotice is the key of the notice that it serves, in place of a command.
+	forNotice string
 }
 
 // A gate does what it can to let an errand pass. It may make it wait, or refuse it.
@@ -107,6 +109,10 @@ func (m *Machine) Withdraw(e *Errand) {
 
 func (m *Machine) resuming() bool {
 	return slices.ContainsFunc(m.errands, func(e *Errand) bool { return e.resuming })
+}
+
+func (m *Machine) takingTurn() bool {
+	return slices.ContainsFunc(m.errands, func(e *Errand) bool { return e.takesSlot })
 }
 
 func (m *Machine) settling() bool {

@@ -1,6 +1,7 @@
 package life
 
 import (
+	"slices"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
@@ -24,6 +25,7 @@ type Settings struct {
 	SlotWait         time.Duration
 	// WindowOpens returns its argument while the maintenance window is open.
 	WindowOpens func(time.Time) time.Time
+	Cloud       CloudSettings
 }
 
 // Moment is the time on the boot's clock, and on the wall.
@@ -90,6 +92,7 @@ type Machine struct {
 	jobs      systemJobs
 	stayers   stayers
 	slot      slotKeeper
+	cloud     cloudWatch
 }
 
 // New returns a machine that goes on where the journal ends.
@@ -97,12 +100,14 @@ func New(s Start) *Machine {
 	m := &Machine{
 		settings: s.Settings, resident: s.Resident, boot: s.Boot, nodeID: s.NodeID, now: s.Now, past: s.Events, last: s.Last,
 		rules: drain.New(s.Now.At, s.Settings.Rules, nil, s.Allocs), work: Work{Rules: drain.Work{Wake: drain.Never}},
+		cloud: cloudWatch{since: s.Now.At, heardAt: map[string]drain.Instant{}, calls: map[string]*noticeCalls{}},
 	}
 	if n := len(s.Records); n > 0 {
 		stories := Stories(s.Records)
 		m.record, m.story = &s.Records[n-1], &stories[len(stories)-1].Record
 	}
 	m.mem = s.Memory.upgraded(m.record)
+	m.mem.Notices = slices.Clone(m.mem.Notices)
 	m.restoreTerms()
 	if m.resident {
 		m.takeUp()
@@ -157,6 +162,7 @@ func (m *Machine) disown(nodeID string) {
 	}
 	m.mem = Memory{Boot: m.mem.Boot, Shutdown: m.mem.Shutdown, Since: m.last}
 	m.record, m.story, m.past, m.slot, m.jobs = nil, nil, nil, slotKeeper{}, systemJobs{}
+	clear(m.cloud.calls)
 	m.rules = drain.New(m.now.At, m.settings.Rules, nil, nil)
 	m.work.Disowned, m.work.Rules.Remember, m.work.Rules.Actions = true, nil, nil
 	m.Say(warning(codeNewNode, text))
@@ -185,6 +191,9 @@ func (m *Machine) Step() Work {
 	}
 	m.stepRules()
 	m.runErrands()
+	if m.resident {
+		m.answerNotices()
+	}
 	if m.resident || len(m.errands) > 0 {
 		m.withdrawReboot()
 		m.noteService()
@@ -200,6 +209,8 @@ func (m *Machine) Step() Work {
 
 	work := m.work
 	work.Memory, m.work = m.mem, Work{Rules: drain.Work{Wake: drain.Never}}
+	// The notices change in place, and the caller compares with what it was given.
+	work.Memory.Notices = slices.Clone(m.mem.Notices)
 	return work
 }
 

@@ -34,6 +34,8 @@ type ShutdownNote struct {
 	// HeldUntil is when the hold ended. What other units take after that is not
 	// counted against the sweep.
 	HeldUntil drain.Instant `json:"held_until,omitempty"`
+	// CloudLimit, if set, is when the cloud cuts the power. Nothing puts that off.
+	CloudLimit drain.Instant `json:"cloud_limit,omitempty"`
 }
 
 // UnderWay reports whether the note tells of a shutdown that has yet to end.
@@ -43,7 +45,7 @@ func (n ShutdownNote) UnderWay(boot string, now drain.Instant) bool {
 
 // Left is the time that the rest of the shutdown may take.
 func (n ShutdownNote) Left(now drain.Instant) time.Duration {
-	return max(n.EndsAt.Sub(cmp.Or(n.HeldUntil, now)), LeastTime)
+	return max(min(n.EndsAt.Sub(cmp.Or(n.HeldUntil, now)), cmp.Or(n.CloudLimit, drain.Never).Sub(now)), LeastTime)
 }
 
 // Memory is what must survive a crash or a reboot, beside the drains. A zero note is none.
@@ -59,6 +61,8 @@ type Memory struct {
 	SystemJobs []drain.Ref
 	// Stayed is the work that a reboot left in place or without room, until it runs again.
 	Stayed []Stayer
+	// Notices are those that the cloud lists.
+	Notices []NoticeNote
 	// InService is set if that was the last word on the node, and BackFrom is the
 	// last drain after which it was said.
 	InService bool

@@ -19,12 +19,15 @@ const (
 	Rebooting Cause = "reboot"
 	// Shutdown: the host's, until the next boot, unless it is called off. Its limit binds all others.
 	Shutdown Cause = "shutdown"
+	// Cloud: a [Notice], from when it is due until it is withdrawn, has passed or is overruled.
+	Cloud Cause = "cloud"
 )
 
 // Causes returns those that are open.
 func (m *Machine) Causes() (open []Cause) {
 	state, running := m.rules.Current()
-	onRequest := running && !state.Request.Shutdown && (state.ID != m.mem.Slot.DrainID || state.ID == m.mem.UntilBoot || !state.Request.ResumeAfterBoot)
+	asked := running && !state.Request.Shutdown && (!state.Request.Notice || (state.Before != nil && !state.Before.Reboot))
+	onRequest := asked && (state.ID != m.mem.Slot.DrainID || state.ID == m.mem.UntilBoot || !state.Request.ResumeAfterBoot)
 	if onRequest || (m.mem.Return.UntilBoot && m.mem.Return.Boot == m.boot) {
 		open = append(open, Operator)
 	}
@@ -33,6 +36,9 @@ func (m *Machine) Causes() (open []Cause) {
 	}
 	if m.ShuttingDown() {
 		open = append(open, Shutdown)
+	}
+	if slices.ContainsFunc(m.mem.Notices, NoticeNote.WantsOut) {
+		open = append(open, Cloud)
 	}
 	return open
 }

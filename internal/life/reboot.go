@@ -105,6 +105,8 @@ func (t *turn) nodeClear() (bool, error) {
 	switch {
 	case t.ShuttingDown():
 		return false, errors.New("the host is shutting down for another reason")
+	case t.drainsForNotice():
+		return false, errors.New("the cloud has given notice")
 	case state.ID != t.ID:
 		return false, errors.New("another drain has followed this one")
 	case !state.Request.ResumeAfterBoot:

@@ -117,7 +117,7 @@ func (m *Machine) begin(asked drain.Instant, id string, terms drain.Request) Tic
 			terms.FollowsFence = m.mem.Return.Fence
 		}
 	}
-	if terms.ResumeAfterBoot && !terms.Monitor && (id != m.mem.Slot.DrainID || m.draining()) {
+	if terms.ResumeAfterBoot && !terms.Monitor && !terms.Notice && (id != m.mem.Slot.DrainID || m.draining()) {
 		m.mem.UntilBoot = id
 	}
 	terms.WaitReplacements = terms.WaitReplacements || m.settings.WaitReplacements

@@ -55,10 +55,15 @@ func (r *resume) looked() (bool, error) {
 }
 
 func (r *resume) drainAbandoned() (bool, error) {
+	r.closeCauses()
+	return true, nil
+}
+
+func (r *resume) closeCauses() {
 	r.abandon(drain.OutcomeCancelled, endedByResume)
+	r.overruleNotices()
 	r.mem.Return, r.e.resuming = ReturnNote{}, false
 	r.rules.Refresh(r.now.At)
-	return true, nil
 }
 
 func (r *resume) stopsEnded() (bool, error) {
@@ -113,9 +118,7 @@ func (r *resume) recorded() (bool, error) {
 	} else if node.Message != "" {
 		ended = "; that ends the drain" + withMessage(node)
 	}
-	r.abandon(drain.OutcomeCancelled, endedByResume)
-	r.mem.Return, r.e.resuming = ReturnNote{}, false
-	r.rules.Refresh(r.now.At)
+	r.closeCauses()
 	if !r.after.Eligible {
 		r.e.Event = r.answer(notice(codeDrainEnded, "node "+r.after.Name+" is not draining, and stays ineligible"+ended))
 		return true, nil

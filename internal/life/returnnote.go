@@ -36,7 +36,7 @@ func (m *Machine) noteReturn() {
 	if note.DrainID != state.ID {
 		next := ReturnNote{
 			DrainID: state.ID, Follows: state.Request.Follows, Boot: m.boot, StartedAt: m.record.StartedAt,
-			Shutdown: state.Request.Shutdown, Drivers: note.Drivers, ByCauses: true,
+			Shutdown: state.Request.Shutdown || state.Request.Notice, Drivers: note.Drivers, ByCauses: true,
 		}
 		if note.exists() && next.Follows != "" {
 			// Whatever the earlier return was waiting for still stands.

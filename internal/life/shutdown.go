@@ -30,6 +30,11 @@ func (m *Machine) HoldShutdown(id string, asked drain.Instant, clock ShutdownNot
 	m.takeUp()
 	// What the host said before this call may be about an earlier shutdown.
 	m.goingDown = goingDown{lastSign: m.now.At}
+	limit := drain.Never
+	// The cloud does not time a reboot that the host has asked for.
+	if cloud := m.settings.Cloud; cloud.ShutdownLimit > 0 && (!m.rebooting() || m.mem.Slot.RebootAt == 0) {
+		limit = asked.Add(cloud.ShutdownLimit)
+	}
 	switch {
 	case m.ShuttingDown():
 	case clock.UnderWay(m.boot, m.now.At):
@@ -37,12 +42,10 @@ func (m *Machine) HoldShutdown(id string, asked drain.Instant, clock ShutdownNot
 	default:
 		m.mem.Shutdown = ShutdownNote{Boot: m.boot, EndsAt: asked.Add(m.settings.ShutdownTimeout)}
 	}
-	if m.shutdownDrainStands() {
+	if m.limitShutdown(limit); m.shutdownDrainStands() {
 		return m.record.Ticket()
 	}
-	return m.begin(m.now.At, id, drain.Request{
-		Shutdown: true, Timeout: max(m.mem.Shutdown.EndsAt.Sub(m.now.At), LeastTime), Message: "drainhold: the host is shutting down",
-	})
+	return m.begin(m.now.At, id, m.shutdownTerms())
 }
 
 // shutdownDrainStands reports whether the shutdown's drain can answer for a second caller.
@@ -104,8 +107,12 @@ func (m *Machine) watchShutdown() {
 }
 
 func (m *Machine) callOffShutdown() {
-	m.rules.CallOffShutdown(m.now.At)
-	m.stepRules()
+	if terms, wanted := m.noticeTerms(); wanted && m.draining() {
+		m.begin(m.now.At, "", terms)
+	} else {
+		m.rules.CallOffShutdown(m.now.At)
+		m.stepRules()
+	}
 	m.mem.Shutdown = ShutdownNote{}
 	m.emit(notice(codeShutdownCancelled, "the shutdown was called off"))
 }

@@ -52,7 +52,7 @@ func (h *host) startAgent() {
 	}
 	settings := life.Settings{
 		Rules: drain.Settings{ServerPatience: 10 * time.Second, KeepUnmovable: h.keeps}, ShutdownTimeout: shutdownTimeout, ResumeAfterShutdown: true,
-		Group: "default", SlotWait: 3 * time.Minute, WindowOpens: func(now time.Time) time.Time { return now },
+		Group: "default", SlotWait: 3 * time.Minute, WindowOpens: func(now time.Time) time.Time { return now }, Cloud: cloudSettings(),
 	}
 	j := h.disk.stored()
 	start := life.Start{
@@ -215,7 +215,7 @@ func (h *host) launchForLife(action life.Action) {
 		h.after(h.within(50*time.Millisecond), h.disturb)
 	}
 	switch action.Verb { //nolint:exhaustive // The rest go to Nomad.
-	case life.AskHost, life.FindNomad, life.Reboot, life.RunChecks:
+	case life.AskHost, life.FindNomad, life.Reboot, life.RunChecks, life.HoldCloud, life.ReleaseCloud:
 		var err error
 		result.GoingDown, err = h.answer(action.Verb)
 		h.later(h.within(h.slowest), func(a *agent) { finish(a, err) })
@@ -230,7 +230,7 @@ func (h *host) answer(verb life.Verb) (goingDown bool, err error) {
 	switch {
 	case verb == life.RunChecks && h.unfit:
 		return false, errors.New("a check to pass")
-	case verb == life.AskHost && h.mute:
+	case verb == life.AskHost && h.mute, verb == life.ReleaseCloud && h.blind:
 		return false, errAway
 	case verb == life.Reboot && !h.calm && h.chance(0.2):
 		return h.shutdown != nil, errAway

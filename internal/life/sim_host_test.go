@@ -13,6 +13,7 @@ type host struct {
 	*world
 	record
 	truth
+	cloud
 
 	on              bool
 	boot            string
@@ -121,6 +122,8 @@ func (h *host) lockReleased() {
 // disturb makes one thing happen to the host.
 func (h *host) disturb() {
 	switch n := h.rand.IntN(20); {
+	case h.clouds && !h.calm && h.chance(0.25):
+		h.disturbCloud()
 	case n < 8:
 		h.command(n)
 	case n < 11:

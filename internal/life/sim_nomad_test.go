@@ -77,7 +77,7 @@ func (h *host) startDrain(order drain.Order) {
 func (h *host) endDrain(eligible bool) {
 	h.node.Cancelled, h.node.Draining = h.node.Cancelled || h.node.Draining, false
 	if eligible {
-		h.node.Eligible, h.tookTurn = true, false
+		h.node.Eligible, h.tookTurn, h.admittedAt = true, false, h.now
 	}
 	h.changed()
 }
@@ -87,6 +87,9 @@ func (h *host) setEligible(eligible bool) error {
 		return errors.New("can not set node's scheduling eligibility to eligible while it is draining")
 	} else if h.node.Eligible != eligible {
 		h.node.Eligible, h.node.Toggles, h.tookTurn = eligible, h.node.Toggles+1, h.tookTurn && !eligible
+		if eligible {
+			h.admittedAt = h.now
+		}
 		h.node.ToggledAt = append(slices.Clone(h.node.ToggledAt), h.index+1)
 		h.changed()
 	}

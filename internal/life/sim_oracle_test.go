@@ -34,6 +34,8 @@ type truth struct {
 	owesChecks bool
 	// tookTurn is set while the node is out of service under a slot.
 	tookTurn, turnReboots, turnCounted bool
+	// admittedAt is when the node last became eligible.
+	admittedAt time.Duration
 	// lostNotes excuses the return: what a hung disk never got is lost with the agent.
 	lostNotes bool
 }
@@ -115,12 +117,19 @@ func (h *host) judgeWork(work life.Work) {
 	}
 	for _, action := range work.Actions {
 		h.log("%s", action.Verb)
+		if action.Verb == life.FreeSlot && slices.ContainsFunc(a.Notices(), takesForGood) {
+			h.tookTurn, h.turnID = false, ""
+		}
 		h.judgeAction(action, running)
 	}
 }
 
 func (h *host) judgeAction(action life.Action, draining bool) {
 	switch admits := action.Verb == life.MakeEligible; {
+	case action.Verb == life.HoldCloud || action.Verb == life.ReleaseCloud:
+		h.judgeCloud(action)
+	case admits && slices.Contains(h.agent.Causes(), life.Cloud):
+		h.breaks("the node was made eligible under a notice")
 	case admits && draining:
 		h.breaks("the node was made eligible during a drain")
 	case admits && h.shutdown != nil && h.shutdown.told:

@@ -32,6 +32,8 @@ type world struct {
 	slots variables
 	// servers makes the hosts the three servers, with slots for all at once. keeps lets work stay.
 	servers, keeps bool
+	// clouds has notices given.
+	clouds bool
 
 	index              uint64
 	placed, boots, ids int
@@ -91,11 +93,12 @@ func (w *world) addHost(id string) *host {
 	var poll func()
 	poll = func() { h.watch(); w.after(45*time.Second, poll) }
 	poll()
+	h.pollCloud()
 	return h
 }
 
 func simulate(seed int, seen map[string]int) *world {
-	w := &world{rand: rand.New(rand.NewPCG(uint64(seed), 0)), seen: seen, slots: variables{}, servers: seed%5 == 4, keeps: seed%3 != 0}
+	w := &world{rand: rand.New(rand.NewPCG(uint64(seed), 0)), seen: seen, slots: variables{}, servers: seed%5 == 4, keeps: seed%3 != 0, clouds: seed%7 < 3}
 	w.slowest = []time.Duration{50 * time.Millisecond, 3 * time.Second}[seed%2]
 	for _, id := range []string{"a", "b", "c"} {
 		w.addHost(id)
@@ -152,7 +155,7 @@ func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
 	}
 	for _, code := range []string{
 		"judged", "returned", "stays_out", "reboot", "turn_given_up", "slot_wait", "shutdown_cancelled", "node_forgotten", "system_job_replaced",
-		"stayed", "stayed_back", "quorum_wait",
+		"stayed", "stayed_back", "quorum_wait", "cloud_told", "cloud_ineligible", "cloud_overruled", "cloud_notice_over",
 	} {
 		if seen[code] == 0 && !few {
 			t.Errorf("no life came to %s", code)
@@ -174,6 +177,9 @@ func TestTheSimulatorNoticesWhenACureIsTakenOut(t *testing.T) {
 		},
 		"systemd's silence calls no shutdown off": {
 			"shutdown.go", "case host.Err != nil || host.GoingDown:", "case host.GoingDown:", "a real shutdown was taken for called off",
+		},
+		"the cloud is told only when the node is clear": {
+			"noticetell.go", " && m.rules.Snapshot(m.now.At).Clear", "", "before the node was clear",
 		},
 		"a drain stops a return that is under way": {
 			"phase.go", "case m.draining():", "case m.returning.call != nil:\nreturn Returning\ncase m.draining():", "made eligible during a drain",

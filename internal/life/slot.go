@@ -47,38 +47,40 @@ func (m *Machine) withdrawReboot() {
 		m.pause(&m.slot.host, slotCheckEvery)
 		return
 	}
-	if state, running := m.rules.Current(); running && state.ID == note.DrainID && !slices.Contains(m.Causes(), Operator) {
+	if state, running := m.rules.Current(); running && state.ID == note.DrainID && !state.Request.Notice && !slices.Contains(m.Causes(), Operator) {
 		m.abandon(drain.OutcomeCancelled, "the reboot was given up")
 	}
 	note.DrainID, note.RebootAt = "", 0
 }
 
-// keepSlot frees a slot that was only waited for, or whose node is back with its system jobs and the work that stayed.
+// keepSlot frees a slot that was only waited for, whose node is back with its system jobs and
+// the work that stayed, or whose host the cloud takes for good.
 func (m *Machine) keepSlot() {
 	k, note := &m.slot, m.mem.Slot
 	node, _ := m.rules.Node()
 	back := m.Phase() != Returning && len(m.Causes()) == 0 && inService(node) && len(m.mem.SystemJobs)+len(m.mem.Stayed) == 0
-	if missing := (m.jobs.told && len(m.mem.SystemJobs) > 0) || m.stayers.told; note.Held() && missing && !m.slotInUse() {
+	leaving := m.leavesForGood()
+	if missing := (m.jobs.told && len(m.mem.SystemJobs) > 0) || m.stayers.told; note.Held() && missing && !leaving && !m.slotInUse() {
 		m.noticeRelease()
 		return
 	}
-	if k.watch = (asker{}); !note.Exists() || m.slotInUse() || (note.Held() && !back) {
+	if k.watch = (asker{}); !note.Exists() || m.slotInUse() || (note.Held() && !back && !leaving) {
 		*k = slotKeeper{host: k.host}
 		return
 	}
 	for {
 		verb := FreeSlot
-		if note.Held() && !k.confirmed {
+		if note.Held() && !k.confirmed && !leaving {
 			verb = ReadNode
 		}
 		result, ok := m.ask(&k.asker, Action{Verb: verb, Slot: note})
 		if !ok {
 			return
 		}
-		switch k.err, k.confirmed = result.Err, verb == ReadNode && result.Err == nil && inService(result.Node); {
+		switch k.err, k.confirmed = result.Err, result.Action.Verb == ReadNode && result.Err == nil && inService(result.Node); {
 		case k.err != nil:
 			m.pause(&k.asker, slotErrorPause)
-		case verb == FreeSlot:
+		case result.Action.Verb == FreeSlot:
 			if m.mem.Slot = (SlotNote{}); result.Held {
 				m.Say(notice(codeSlotReleased, "gave back the fleet slot in group "+note.Group))
 			}

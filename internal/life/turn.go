@@ -43,7 +43,7 @@ type turn struct {
 
 // TakeTurn leads a request through the fleet's gates.
 func (m *Machine) TakeTurn(request Turn) *Errand {
-	if slices.ContainsFunc(m.errands, func(e *Errand) bool { return e.takesSlot }) {
+	if m.takingTurn() {
 		return &Errand{Done: true, Err: errors.New("another command on this node is already taking its turn; see `drainhold status`")}
 	}
 	request.SlotWait = cmp.Or(request.SlotWait, m.settings.SlotWait)
@@ -119,6 +119,8 @@ func (t *turn) slotTaken() (bool, error) {
 	e, note := t.e, t.mem.Slot
 	if t.ShuttingDown() {
 		return false, GaveUp("the host is shutting down")
+	} else if t.drainsForNotice() || t.leavesForGood() {
+		return false, GaveUp("the cloud has given notice")
 	} else if _, closed := t.windowOpens(); closed && t.Reboot {
 		// Only the window's open hours count as waiting for a slot.
 		t.SlotWait, t.full = max(t.SlotWait-t.now.At.Sub(e.since), time.Second), 0
@@ -200,5 +202,5 @@ func (t *turn) undone() (bool, error) {
 
 // outForOthers reports whether the slot is kept for a reason that waiting will not change.
 func (t *turn) outForOthers() bool {
-	return t.mem.Slot.Held() && !t.rebooting() && (slices.Contains(t.Causes(), Operator) || (t.Phase() == Out && t.e.Ticket.DrainID == ""))
+	return t.mem.Slot.Held() && !t.rebooting() && (slices.Contains(t.Causes(), Operator) || slices.Contains(t.Causes(), Cloud) || (t.Phase() == Out && t.e.Ticket.DrainID == ""))
 }

@@ -41,6 +41,9 @@ const (
 	FindNomad   Verb = "find-nomad"   // NomadGone
 	RunChecks   Verb = "run-checks"   // Drivers; the error completes "waiting for"
 	Reboot      Verb = "reboot"       // GoingDown, after an error
+
+	HoldCloud    Verb = "hold-cloud"    // Notice: a heartbeat
+	ReleaseCloud Verb = "release-cloud" // Notice: the cloud may go ahead
 )
 
 // Action is one call to an outside system. Each must get a [Result].
@@ -56,6 +59,7 @@ type Action struct {
 	NodeName, Purpose string
 	Index             uint64
 	Drivers           []string
+	Notice            Notice
 
 	call *call
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/journal"
+	"github.com/drainhold/drainhold/internal/life"
 )
 
 // gauges reads the agent's state at each scrape.
@@ -23,6 +24,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	s.gauge("build_info", "The agent's version.", 1, "version", state.Version)
 	s.gauge("goroutines", "The agent's goroutines.", float64(runtime.NumGoroutine()))
 	s.turn(state.Turn)
+	s.cloud(state)
 	s.readiness(state)
 	s.node(state)
 	if last := g.last.Load(); last != nil {
@@ -111,6 +113,27 @@ func (s scrape) turn(turn *api.Turn) {
 	s.gauge("fleet_slot_wait_seconds", "How long it has waited for its slot, or had to, or 0.", waited)
 	s.gauge("fleet_slot_held", "Whether the node holds a fleet slot.", truth(turn != nil && turn.Held))
 	s.gauge("fleet_slot_held_seconds", "How long it has held that slot, or 0.", held)
+}
+
+func (s scrape) cloud(state State) {
+	for _, feed := range state.Feeds {
+		s.gauge("cloud_feed_up", "Whether the last reading of one of the cloud's feeds worked.", truth(feed.Up), "feed", feed.Name)
+		failures := prometheus.NewDesc(prefix+"cloud_feed_failures_total", "Readings of that feed that failed.", nil, prometheus.Labels{"feed": feed.Name})
+		s <- prometheus.MustNewConstMetric(failures, prometheus.CounterValue, float64(feed.Failures))
+	}
+	counts, first := map[api.Notice]float64{}, time.Time{}
+	for _, n := range state.Notices {
+		counts[api.Notice{Kind: n.Kind, Action: n.Action, Stage: n.Stage}]++
+		if !n.At.IsZero() && n.Stage != string(life.Passed) && (first.IsZero() || n.At.Before(first)) {
+			first = n.At
+		}
+	}
+	for n, count := range counts {
+		s.gauge("cloud_notices", "The notices that the cloud lists.", count, "kind", n.Kind, "action", n.Action, "stage", n.Stage)
+	}
+	if !first.IsZero() {
+		s.gauge("cloud_next_notice_timestamp_seconds", "When the cloud acts on the earliest of them.", float64(first.Unix()))
+	}
 }
 
 func (s scrape) lastDrain(record journal.Record) {

@@ -42,6 +42,9 @@ type State struct {
 	Witnesses []string
 	// Turn is the node's place in the fleet, or nil.
 	Turn *api.Turn
+	// Feeds are the cloud's, and Notices what they list.
+	Feeds   []api.Feed
+	Notices []api.Notice
 }
 
 // Journal is where the events and the past drains are.

@@ -46,6 +46,7 @@ type Settings struct {
 	// TokenInFile is set if no token in the settings overrides TokenFile.
 	NodeMeta, TokenInFile, AllowDowntime                bool
 	TokenFile, NomadCert, NomadCA, ConsulCert, ConsulCA string
+	Cloud                                               CloudSettings
 }
 
 // PluginState has why a plugin does not answer, or nil.

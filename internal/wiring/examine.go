@@ -25,7 +25,7 @@ func (Systemd) States(ctx context.Context, units ...string) (map[string]string, 
 func (s *Setup) Settings() port.Settings {
 	c := s.Config
 	return port.Settings{
-		Timeout: c.Shutdown.Timeout, LongestTimeout: config.MaxShutdownTimeout, NodeMeta: c.NodeMeta, AllowDowntime: c.Fleet.AllowDowntime,
+		Timeout: ShutdownTimeout(c), LongestTimeout: config.MaxShutdownTimeout, Cloud: CloudSettings(c.Cloud), NodeMeta: c.NodeMeta, AllowDowntime: c.Fleet.AllowDowntime,
 		NomadUnit: s.nomadUnit(), DockerHost: c.Docker.Host, FleetNamespace: c.Fleet.Namespace, FleetGroup: c.Fleet.Group,
 		TokenFile: c.Nomad.TokenFile, TokenInFile: c.Nomad.Token == "" && c.Nomad.TokenFile != "",
 		NomadCert: c.Nomad.CertFile, NomadCA: c.Nomad.CAFile, ConsulCert: c.Consul.CertFile, ConsulCA: c.Consul.CAFile,

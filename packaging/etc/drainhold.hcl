@@ -136,6 +136,51 @@ fleet {
   #}
 }
 
+## The cloud's notices, such as a spot interruption. See docs/clouds.md.
+cloud {
+  ## "aws", "gcp", "azure", or "auto" to tell from the host's DMI data.
+  #provider = "off"
+
+  ## Replaces the base URL of the metadata service.
+  #endpoint = ""
+
+  ## How long before its time a notice is acted on.
+  #drain_ahead = "1h"
+
+  ## Bounds the drain for a notice that sets no time, and a lifecycle hook's heartbeats.
+  #drain_timeout = "30m"
+
+  ## How long the cloud lets a shutdown take. Zero means 90s on Google Cloud, and else no limit.
+  #shutdown_limit = "0s"
+
+  ## Google Cloud: the notice that this VM was created to get before a preemption's shutdown.
+  #preemption_notice = "0s"
+
+  ## AWS: the Auto Scaling lifecycle hook to complete once the node is clear.
+  #lifecycle_hook = ""
+
+  ## AWS: replaces the region's Auto Scaling endpoint.
+  #autoscaling_endpoint = ""
+
+  ## What each kind of notice leads to: "drain", "ineligible" or "report".
+  actions {
+    #preemption = "drain"
+    #scale_in = "drain"
+    #retirement = "drain"
+    #stop = "drain"
+    #warm_pool = "drain"
+    #redeploy = "drain"
+    #maintenance = "drain"
+    #reboot = "drain"
+    #standby = "ineligible"
+    #detach = "report"
+    #migration = "report"
+    #freeze = "report"
+    #rebalance = "report"
+    #other = "report"
+  }
+}
+
 ## Where every event is posted as JSON.
 webhook {
   ## Unset, nothing is posted.

@@ -1,0 +1,112 @@
+//go:build slow
+
+package clouds
+
+import (
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/drainhold/drainhold/e2e/internal/lab"
+)
+
+// mixedJobs has work that stops at once, work that would outlast any notice, and a system job.
+var mixedJobs = []lab.Job{
+	{Name: "web", Count: 2, Register: lab.InNomad, ShutdownDelay: 2 * time.Second},
+	{Name: "shop", Register: lab.InConsul, Tasks: []lab.Task{{StopTakes: time.Second, ShutdownDelay: 5 * time.Second}}},
+	{Name: "stubborn", Register: lab.InNomad, Tasks: []lab.Task{{IgnoreSignals: true, KillTimeout: 30 * time.Second}}},
+	{Name: "report", Type: lab.Batch},
+	logs,
+}
+
+func watchedGuest(l *lab.Lab, provider, more string) (*lab.Guest, *fake) {
+	l.Helper()
+	g, f := l.AddGuest(lab.GuestOptions{}), newFake()
+	url := g.Serve(f)
+	g.WriteFile("/etc/drainhold/drainhold.hcl", settings(provider, url, url, more))
+	g.InstallDrainhold()
+	return g, f
+}
+
+// wantNothingLeft holds from the moment at which the power is cut, since the host can tell nobody after that.
+func wantNothingLeft(l *lab.Lab, g *lab.Guest, allocs []*nomad.Allocation) {
+	l.Helper()
+	for _, alloc := range allocs {
+		if now := l.Alloc(alloc.ID); now.NodeName == g.Name && now.ClientStatus != nomad.AllocClientStatusComplete {
+			l.Errorf("the servers show %s as %s", alloc.Name, now.ClientStatus)
+		}
+		registrations, _, err := l.Nomad.Services().Get(alloc.JobID, nil)
+		l.Must(err)
+		for _, r := range registrations {
+			if r.NodeID == g.Info().ID {
+				l.Errorf("%s is still registered in Nomad", alloc.Name)
+			}
+		}
+	}
+	entries, _, err := l.Consul.Catalog().Service("shop", "", nil)
+	l.Must(err)
+	for _, entry := range entries {
+		if entry.Address == g.IP {
+			l.Errorf("%s is still registered in Consul", entry.ServiceID)
+		}
+	}
+}
+
+func TestAGuestWhosePowerIsCutAfterANoticeLeavesNothingBehind(t *testing.T) {
+	for provider, c := range map[string]struct {
+		limit time.Duration
+		give  func(*fake)
+	}{
+		"azure": {30 * time.Second, func(f *fake) { f.azure("Preempt", 30*time.Second, vm, "workers_4") }},
+		"aws":   {2 * time.Minute, func(f *fake) { f.spot(2 * time.Minute) }},
+	} {
+		t.Run(provider, func(t *testing.T) {
+			lab.Run(t, lab.Options{Clients: 1, Consul: true}, func(l *lab.Lab) {
+				g, f := watchedGuest(l, provider, "")
+				allocs := g.Place(mixedJobs...)
+
+				c.give(f)
+				time.Sleep(c.limit)
+				g.CutPower()
+
+				l.Logf("%s", g.Journal("-u", "drainhold.service"))
+				wantNothingLeft(l, g, allocs)
+				l.Eventually("the batch work to run again elsewhere", func() bool {
+					return len(l.Events().Node(l.Clients[0].Name).Job("report").Kind(lab.Started)) == 1
+				})
+			})
+		})
+	}
+}
+
+func TestAPoweroffAloneIsBoundByTheCloudsLimit(t *testing.T) {
+	const limit = 30 * time.Second
+	for name, c := range map[string]struct{ setting, preempted string }{
+		"the setting":  {`shutdown_limit = "30s"`, "FALSE"},
+		"a preemption": {"", "TRUE"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lab.Run(t, lab.Options{Clients: 1, Consul: true}, func(l *lab.Lab) {
+				g, f := watchedGuest(l, "gcp", c.setting)
+				allocs := g.Place(mixedJobs...)
+				if c.setting != "" {
+					lab.WantText(l, g.Exec("drainhold", "doctor").Stdout, "timeout_too_short", "the cloud gives a shutdown no more than 30s")
+				}
+
+				end := time.Now().Add(limit)
+				f.set(gce+"preempted", c.preempted)
+				g.Poweroff()
+				for g.On() && time.Now().Before(end) {
+					time.Sleep(50 * time.Millisecond)
+				}
+				l.Logf("off by itself: %t, with %s left", !g.On(), time.Until(end))
+				if g.On() {
+					g.CutPower()
+				}
+				l.Logf("%s", g.Journal("-u", "drainhold.service"))
+				wantNothingLeft(l, g, allocs)
+			})
+		})
+	}
+}
