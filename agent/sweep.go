@@ -28,7 +28,8 @@ func FinishSweep(ctx context.Context, options Options) error { return sweepHook(
 // ShutdownTimeLeft returns how long a hook may still take, and starts the
 // shutdown's clock if nothing has. It does not touch the disk, which may hang.
 func ShutdownTimeLeft(options Options) time.Duration {
-	return hold.CopyBeside(options.Paths.Socket).TimeLeft(wiring.Clock{}, wiring.ShutdownTimeout(options.Config))
+	c := options.Config
+	return hold.CopyBeside(options.Paths.Socket).TimeLeft(wiring.Clock{}, c.Shutdown.Timeout, wiring.CloudSettings(c.Cloud).ShutdownLimit)
 }
 
 func sweepHook(options Options) sweep.Hook {

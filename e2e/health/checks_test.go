@@ -156,7 +156,8 @@ func wantDescribed(l *lab.Lab, scrape string) {
 		}
 	}
 	for _, name := range names.FindAllString(string(rules), -1) {
-		if !slices.Contains(exported, name) {
+		// A cloud's metrics exist only while one is watched.
+		if !slices.Contains(exported, name) && name != "drainhold_cloud_feed_up" {
 			l.Errorf("the rules use %s, which is not exported", name)
 		}
 	}

@@ -48,11 +48,14 @@ func writeCopy[T life.ShutdownNote | port.Host](path string, note T) {
 }
 
 // TimeLeft returns how long a hook may still take, and starts the shutdown's clock
-// if nothing has. It does not touch the disk, which may hang.
-func (c ClockCopy) TimeLeft(clock port.Clock, timeout time.Duration) time.Duration {
+// if nothing has. The cloud's limit is zero if there is none. It does not touch the disk, which may hang.
+func (c ClockCopy) TimeLeft(clock port.Clock, timeout, cloudLimit time.Duration) time.Duration {
 	note, now := c.Read(), clock.Now()
 	if !note.UnderWay(clock.Boot(), now) {
 		note = life.ShutdownNote{Boot: clock.Boot(), EndsAt: now.Add(timeout)}
+		if cloudLimit > 0 {
+			note.Limit(now.Add(cloudLimit))
+		}
 		c.Write(note)
 	}
 	return note.Left(now)

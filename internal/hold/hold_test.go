@@ -123,13 +123,16 @@ func TestTheHoldKillsOnlyWhatIsInTheShutdownsWay(t *testing.T) {
 func TestTheHooksShareOneClockWithoutAJournal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, clock := &world{began: time.Now(), boot: "first"}, CopyBeside(filepath.Join(t.TempDir(), "run", "agent.sock"))
-		clock.TimeLeft(w, time.Minute)
+		clock.TimeLeft(w, time.Minute, 0)
 		time.Sleep(10 * time.Second)
-		if left := clock.TimeLeft(w, time.Hour); left != 50*time.Second {
+		if left := clock.TimeLeft(w, time.Hour, 0); left != 50*time.Second {
 			t.Errorf("the second hook got %s", left)
 		}
-		if w.boot = "second"; clock.TimeLeft(w, time.Hour) != time.Hour {
+		if w.boot = "second"; clock.TimeLeft(w, time.Hour, 0) != time.Hour {
 			t.Error("another boot's clock was used")
+		}
+		if w.boot = "third"; clock.TimeLeft(w, time.Hour, time.Minute) != time.Minute || clock.Read().CloudLimit == 0 {
+			t.Error("the cloud's limit does not bind")
 		}
 	})
 }

@@ -43,6 +43,13 @@ func (n ShutdownNote) UnderWay(boot string, now drain.Instant) bool {
 	return n.Boot == boot && now < n.EndsAt.Add(forcedAfter)
 }
 
+// Limit takes note that the cloud cuts the power then, unless it does so sooner.
+func (n *ShutdownNote) Limit(at drain.Instant) {
+	if at < cmp.Or(n.CloudLimit, drain.Never) {
+		n.CloudLimit, n.EndsAt = at, min(n.EndsAt, at)
+	}
+}
+
 // Left is the time that the rest of the shutdown may take.
 func (n ShutdownNote) Left(now drain.Instant) time.Duration {
 	return max(min(n.EndsAt.Sub(cmp.Or(n.HeldUntil, now)), cmp.Or(n.CloudLimit, drain.Never).Sub(now)), LeastTime)

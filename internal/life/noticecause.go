@@ -117,6 +117,9 @@ func (m *Machine) drainFor(n *NoticeNote, c *noticeCalls) {
 	if !m.dueOrWake(c.node.notBefore) {
 		return
 	}
+	if end, _ := m.endOf(*n); end <= m.now.At {
+		n.LateAt = m.now.At
+	}
 	terms, _ := m.noticeTerms()
 	id := fnv.New64a()
 	_, _ = fmt.Fprint(id, m.nodeID, m.boot, m.last)

@@ -13,6 +13,8 @@ const (
 	passedAfter = 10 * time.Minute
 	// rebalanceLasts bounds a recommendation, which the cloud never withdraws.
 	rebalanceLasts = time.Hour
+	// farOff is further than any cloud plans ahead, or is late.
+	farOff = 365 * 24 * time.Hour
 	// clockNoise is less than any change of a notice's time.
 	clockNoise = 2 * time.Second
 )
@@ -55,7 +57,7 @@ func (m *Machine) takeNotice(fresh NoticeNote) {
 	next := *n
 	next.Notice = fresh.Notice
 	next.ActsAt = m.actsAt(next)
-	if moved := next.ActsAt.Sub(n.ActsAt).Abs() > clockNoise; moved {
+	if next.ActsAt.Sub(n.ActsAt).Abs() > clockNoise && (!next.At.Equal(n.At) || next.ActsAt.Sub(m.now.At).Abs() < farOff) {
 		if *n = next; n.Stage == Passed && !m.passed(*n) {
 			n.Stage = Noted
 		}
@@ -71,7 +73,8 @@ func (m *Machine) takeNotice(fresh NoticeNote) {
 func (m *Machine) actsAt(n NoticeNote) drain.Instant {
 	at := drain.Never
 	if !n.At.IsZero() {
-		at = m.now.At.Add(n.At.Sub(m.now.Wall))
+		// Centuries would overflow into "no time", which means now.
+		at = m.now.At.Add(min(max(n.At.Sub(m.now.Wall), -farOff), farOff))
 	}
 	if n.Within > 0 {
 		at = min(at, n.SeenAt.Add(n.Within))
@@ -105,6 +108,8 @@ func (m *Machine) announce(n NoticeNote) {
 // no end can come long after its time, so that stands.
 func (m *Machine) passed(n NoticeNote) bool {
 	switch {
+	case !n.At.IsZero() && m.now.Wall.Sub(n.At) >= farOff:
+		return true
 	case !n.Until.IsZero():
 		return m.now.Wall.Sub(n.Until) > passedAfter
 	case n.Kind == Preemption:
@@ -131,7 +136,7 @@ func (m *Machine) unheardOf(n NoticeNote) bool {
 // expireNotices ends those that no feed will withdraw.
 func (m *Machine) expireNotices() {
 	m.dropNotices("is dropped: the cloud is no longer watched", func(NoticeNote) bool { return m.settings.Cloud.Responses == nil })
-	m.dropNotices("is dropped: its time is past, and the metadata service does not answer", m.unheardOf)
+	m.dropNotices("is dropped: the metadata service has long been silent", m.unheardOf)
 	for i := range m.mem.Notices {
 		if n := &m.mem.Notices[i]; n.Boot == m.boot && n.Stage != Passed && m.passed(*n) {
 			m.closeNotice(n, Passed, "has passed")

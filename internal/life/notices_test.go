@@ -187,3 +187,25 @@ func TestTheSweepGetsNoTimeThatTheCloudDoesNotGive(t *testing.T) {
 		t.Errorf("%s is left, want 20s", left)
 	}
 }
+
+func TestATimeThatIsCenturiesOffDrainsNothing(t *testing.T) {
+	h := calmHost(t)
+	for _, year := range []int{1970, 1000, 9999} {
+		h.listed = append(h.listed, life.Notice{ID: h.newID(), Kind: life.Retirement, At: time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC)})
+	}
+	h.run(time.Hour)
+	h.want(t, h.drains() == 0 && h.seen["cloud_notice"] == 3, "no drain, and one event for each")
+}
+
+func TestADrainThatCouldBeginOnlyLateIsNotForced(t *testing.T) {
+	h := calmHost(t)
+	h.pinned, h.dropsDrains = true, true
+	h.give(life.Retirement, time.Minute, false)
+	for h.run(time.Minute); h.agent.Phase() == life.Draining; {
+		h.run(time.Second)
+	}
+	h.dropsDrains = false
+	h.run(15 * time.Second)
+	state, _ := h.currentDrain()
+	h.want(t, state.Begun && !state.Request.CloudLimit && h.wanted(drain.Service) >= 0, "a drain that leaves the service its time")
+}

@@ -32,15 +32,14 @@ func (m *Machine) tellCloud(n *NoticeNote, c *noticeCalls) {
 	if !n.wantsDrain() || !n.Waits || n.Stage == Told {
 		return
 	}
-	end, _ := m.endOf(*n)
-	if n.Heartbeats && !m.dueOrWake(end) && c.goAhead.call == nil {
+	if n.Heartbeats && !m.dueOrWake(n.DueAt.Add(m.settings.Cloud.DrainTimeout)) && c.goAhead.call == nil {
 		if result, ok := m.ask(&c.heartbeat, Action{Verb: HoldCloud, Notice: n.Notice}); ok {
 			m.warnOnce(c, result, "the cloud could not be told to wait")
 			m.pause(&c.heartbeat, heartbeatEvery)
 		}
 	}
 	// A drain that ends at the last moment gets a little longer for this.
-	if c.goAhead.call == nil && (n.Stage != ActedOn || m.dueOrWake(end.Add(lastTellRetry)) || !m.freshlyClear(c)) {
+	if end, _ := m.endOf(*n); c.goAhead.call == nil && (n.Stage != ActedOn || m.dueOrWake(end.Add(lastTellRetry)) || !m.freshlyClear(c)) {
 		return
 	}
 	switch result, ok := m.ask(&c.goAhead, Action{Verb: ReleaseCloud, Notice: n.Notice}); {

@@ -11,15 +11,15 @@ const lastChance = 10 * time.Second
 
 // endOf returns when the drain for a notice ends, and whether the cloud takes the host then.
 func (m *Machine) endOf(n NoticeNote) (end drain.Instant, taken bool) {
-	cloud := m.settings.Cloud
+	cloud, from := m.settings.Cloud, max(n.DueAt, n.LateAt)
 	switch {
 	case n.ActsAt == drain.Never:
-		return n.DueAt.Add(cloud.DrainTimeout), false
-	case n.ActsAt <= n.DueAt && n.Kind != Preemption && !n.Begun:
+		return from.Add(cloud.DrainTimeout), false
+	case n.ActsAt <= from && n.Kind != Preemption && !n.Begun:
 		// Its window is open, and nobody knows when in it the cloud will act.
-		return n.DueAt.Add(min(cloud.DrainTimeout, m.settings.ShutdownTimeout)), false
+		return from.Add(min(cloud.DrainTimeout, m.settings.ShutdownTimeout)), false
 	}
-	return max(n.ActsAt, n.DueAt.Add(lastChance)), n.fate() != runsOn
+	return max(n.ActsAt, from.Add(lastChance)), n.fate() != runsOn
 }
 
 // noticeTerms returns the drain that the open notices ask for, if any does. The earliest limit binds.
@@ -51,9 +51,7 @@ func (m *Machine) limitShutdown(limit drain.Instant) {
 			limit = min(limit, n.ActsAt)
 		}
 	}
-	if note := &m.mem.Shutdown; limit != drain.Never && (note.CloudLimit == 0 || limit < note.CloudLimit) {
-		note.CloudLimit, note.EndsAt = limit, min(note.EndsAt, limit)
-	}
+	m.mem.Shutdown.Limit(limit)
 }
 
 // shutdownTerms is the drain of a host that is going down.

@@ -45,3 +45,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Nomad's servers and {{ $labels.instance }} differ on what runs there; run drainhold status"
+
+      - alert: DrainholdCloudUnreachable
+        expr: drainhold_cloud_feed_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the cloud's {{ $labels.feed }}, and could miss a notice; run drainhold doctor"
