@@ -73,7 +73,7 @@ func (r *run) join(request Request) {
 	if request.IgnoreSystem && !r.Request.IgnoreSystem {
 		r.emit(Event{Kind: KindWarning, Code: codeFlagsUnused, Message: "-ignore-system is not applied: the drain under way includes system jobs"})
 	}
-	if request.ResumeAfterBoot && !r.Request.ResumeAfterBoot {
+	if request.ResumeAfterBoot && !request.Notice && !r.Request.ResumeAfterBoot {
 		r.emit(Event{Kind: KindWarning, Code: codeFlagsUnused, Message: "-resume-after-boot is not applied: the drain under way keeps the node out until drainhold resume"})
 	} else if old.ResumeAfterBoot && !r.Request.ResumeAfterBoot {
 		r.emit(Event{Kind: KindNotice, Code: codeJoined, Message: "a new request joined; the node now stays out of service until drainhold resume"})

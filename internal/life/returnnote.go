@@ -22,7 +22,9 @@ func (m *Machine) noteReturn() {
 	unplanned := state.Request.Shutdown && state.Request.ResumeAfterBoot && !state.Planned && !state.Sent && !note.exists() && known && node.Eligible
 	if !state.Returns() && !unplanned {
 		own := note.DrainID == state.ID
-		notOurs := own && state.Planned && (!state.Owned || !state.WasEligible)
+		// A fence that a notice has turned into a full drain leaves no mark if nothing was left to drain.
+		fenced := state.WasEligible && state.Fence.Index != 0 && (!known || state.Fence.Holds(node))
+		notOurs := own && state.Planned && (!state.Owned || !state.WasEligible) && !fenced
 		// Only a request that has had no effect leaves an earlier return standing.
 		outForGood := !state.Request.ResumeAfterBoot && !state.Request.Monitor && (own || state.Begun || (state.Sent && state.Verdict != nil))
 		if notOurs || outForGood {

@@ -54,8 +54,11 @@ func (m *Machine) shutdownDrainStands() bool {
 		return false
 	}
 	verdict := m.record.State.Verdict
-	if verdict == nil || !verdict.Done() {
-		return verdict == nil || verdict.Outcome != drain.OutcomeCancelled
+	if verdict == nil {
+		// The clock has a copy, but a disk that hung may have lost that the shutdown joined.
+		return m.record.State.Request.Shutdown
+	} else if !verdict.Done() {
+		return verdict.Outcome != drain.OutcomeCancelled
 	}
 	node, known := m.rules.Node()
 	return m.now.At < m.mem.Shutdown.HeldUntil.Add(clearLasts) && (!known || !node.Eligible)

@@ -248,6 +248,9 @@ func (h *host) perform(action life.Action) (result life.Result) {
 		h.endDrain(action.Eligible)
 		if action.Eligible {
 			h.resumed()
+		} else if h.resumeAt != 0 && h.now-h.resumeAt < race {
+			// The first half of a resume, which leaves the node out if it is cut off.
+			h.operator = max(h.operator, maybe)
 		}
 	case life.MakeEligible, life.MakeIneligible:
 		h.crossesOperator()

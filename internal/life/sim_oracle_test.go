@@ -63,7 +63,8 @@ func (h *host) asked(id string, terms drain.Request) {
 
 // resumed is called when Nomad has carried out a resume.
 func (h *host) resumed() {
-	crossed := len(h.pending) > 0 || h.shutdown != nil
+	state, _ := h.currentDrain()
+	crossed := len(h.pending) > 0 || h.shutdown != nil || (state.Request.Notice && !state.Begun)
 	h.operator, h.untilBoot, h.owesChecks, h.pending = no, no, false, nil
 	// A drain that the resume has crossed may be ended with it, or not.
 	if crossed || h.agent == nil || slices.Contains(h.agent.Causes(), life.Operator) {
