@@ -83,6 +83,8 @@ func (l *link) perform(ctx context.Context, action drain.Action) (result drain.R
 			stop = l.Node.StopWithoutDelay
 		}
 		result.Err = stop(ctx, action.Alloc)
+	case drain.Kill:
+		result.Err = l.Node.KillTask(ctx, action.Alloc, action.Task)
 	case drain.Evaluate:
 		result.Err = l.Node.Evaluate(ctx, action.Alloc.Ref())
 	case drain.Inquire:

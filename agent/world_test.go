@@ -169,6 +169,10 @@ func (f *fake) MakeEligible(context.Context) error { return f.with(func() { f.no
 
 func (f *fake) StopWithoutDelay(ctx context.Context, a drain.Alloc) error { return f.Stop(ctx, a) }
 
+func (f *fake) KillTask(ctx context.Context, a drain.Alloc, _ string) error {
+	return f.Stop(ctx, a)
+}
+
 func (f *fake) Stop(context.Context, drain.Alloc) error { return f.with(func() { f.stopped = true }) }
 
 func (*fake) Foresee(context.Context, drain.Alloc) (drain.Group, error) { return drain.Group{}, nil }

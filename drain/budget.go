@@ -196,10 +196,13 @@ func (b budget) warning(from Instant, request Request, tiers []tier) string {
 		return ""
 	}
 	cure := "raise -timeout to " + brief(b.firstAt.Sub(from)+b.need+time.Second)
-	if request.CloudLimit {
+	switch {
+	case request.CloudLimit:
 		cure = "the cloud gives no more time, so what has not ended just before its limit is killed"
-	} else if request.Shutdown {
+	case request.Shutdown:
 		cure = "raise shutdown.timeout to " + brief(2*b.need)
+	case request.Notice:
+		cure = "raise cloud.drain_timeout and cloud.drain_ahead to " + brief(b.need+time.Second)
 	}
 	need := brief(b.need)
 	if b.firstAt == b.forceAt {

@@ -36,6 +36,9 @@ func (m *Machine) clearLeftovers() {
 				}
 			}
 		}
+		if m.run != nil {
+			m.run.killThroughNomad(t)
+		}
 	}
 }
 

@@ -19,8 +19,8 @@ const (
 	lookAhead = time.Second
 	// longestRelease is the most that is kept for releasing a volume.
 	longestRelease = 10 * time.Second
-	// shortestNotice is the limit for which these times are chosen. They shrink with a shorter one.
-	shortestNotice = 30 * time.Second
+	// These times shrink if less than shortestNotice is left.
+	shortestNotice = 20 * time.Second
 )
 
 func (q Request) limited() bool { return q.CloudLimit && q.Timeout > 0 }
@@ -87,18 +87,52 @@ func (r *run) killIfDue(source Source, t *tracked, f *finding, leftover Leftover
 		f.askedAt < r.firstKill(t).Add(-lookAhead) || !r.dueOrWake(r.killAt(t, t.Tasks[i].wave())) {
 		return false
 	}
-	// It has a key of its own, so that it does not wait for an orderly stop that is under way.
-	key := callKey{verb: Clear, subject: source.Name, which: "kill " + leftover.ID}
-	if !r.readyOrWake(key, clearAgainAfter) {
-		return true
+	if key := killKey(t, leftover.Task, source.Name); r.readyOrWake(key, clearAgainAfter) {
+		alloc := t.Alloc
+		alloc.Tasks = slices.Clone(t.Tasks)
+		alloc.Tasks[i].KillSignal, alloc.Tasks[i].KillTimeout = "SIGKILL", 0
+		r.noteKill(t, t.Tasks[i])
+		r.issue(key, Action{Source: source.Name, Alloc: alloc, Leftover: leftover, Timeout: clearTimeout})
 	}
-	alloc := t.Alloc
-	alloc.Tasks = slices.Clone(t.Tasks)
-	task := &alloc.Tasks[i]
+	return true
+}
+
+// killKey is not the leftover's own, so that a kill does not wait for an orderly stop that is under way.
+func killKey(t *tracked, task, source string) callKey {
+	return callKey{verb: Clear, subject: source, which: "kill " + t.ID + "/" + task}
+}
+
+// killThroughNomad has the client kill the tasks that no witness can: those of another
+// driver, outside Nomad's cgroups, or in a runtime that does not answer drainhold.
+func (r *run) killThroughNomad(t *tracked) {
+	if !r.killable(t) {
+		return
+	}
+	for _, task := range t.Tasks {
+		if task.Poststop || !task.Signalled || task.State == TaskDead || !r.dueOrWake(r.killAt(t, task.wave())) {
+			continue
+		}
+		inHand := slices.ContainsFunc(r.sources, func(s Source) bool {
+			c := r.calls[killKey(t, task.Name, s.Name)]
+			return c != nil && c.err == nil
+		})
+		key := callKey{verb: Kill, subject: t.ID, which: task.Name}
+		if !inHand && r.readyOrWake(key, clearAgainAfter) {
+			r.issue(key, Action{Alloc: t.Alloc, Task: task.Name})
+		}
+	}
+}
+
+// finishKill says nothing of a failure: most likely the task had just ended by itself.
+func (r *run) finishKill(result Result) {
+	action := result.Action
+	if t := r.allocs[action.Alloc.ID]; t != nil && result.Err == nil {
+		r.noteKill(t, action.Alloc.Tasks[slices.IndexFunc(action.Alloc.Tasks, func(task Task) bool { return task.Name == action.Task })])
+	}
+}
+
+func (r *run) noteKill(t *tracked, task Task) {
+	r.watchOf(t).takenOver = true
 	r.once(Event{Kind: KindHarm, Code: codeKilled, Alloc: t.ref(), Source: task.Name, Message: "task " + task.Name +
 		" was killed: the cloud takes the host " + r.offset(r.EndsAt) + ", and its kill_timeout is " + brief(task.KillTimeout)})
-	task.KillSignal, task.KillTimeout = "SIGKILL", 0
-	r.watchOf(t).takenOver = true
-	r.issue(key, Action{Source: source.Name, Alloc: alloc, Leftover: leftover, Timeout: clearTimeout})
-	return true
 }

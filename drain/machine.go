@@ -153,7 +153,7 @@ func (m *Machine) Finish(now Instant, result Result) {
 		m.takeClearing(result)
 	case Foresee:
 		m.takeForesight(result)
-	case StartDrain, EndDrain, Stop, Evaluate, Inquire:
+	case StartDrain, EndDrain, Stop, Kill, Evaluate, Inquire:
 		if m.run != nil {
 			m.run.finish(result)
 		}

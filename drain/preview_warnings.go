@@ -133,8 +133,12 @@ func (f *forecast) warnOfService(group []*tracked) {
 		f.warn(codePacing, t, fmt.Sprintf("the job asks for %d instances and has %d with a health verdict, so its migrate pacing lets none go before the deadline",
 			p.Count, sight.countOf(Member.counts)))
 	default:
-		f.warn(codePacing, t, fmt.Sprintf("migrate pacing needs longer for the %d instances here (%d at a time, min_healthy_time %s), so the deadline in %s would stop the rest at once; raise -deadline",
-			here, width, brief(p.MinHealthy), brief(deadline.Sub(f.now))))
+		flag := "-deadline"
+		if f.staggered() {
+			flag = "-timeout"
+		}
+		f.warn(codePacing, t, fmt.Sprintf("migrate pacing needs longer for the %d instances here (%d at a time, min_healthy_time %s), so the deadline in %s would stop the rest at once; raise %s",
+			here, width, brief(p.MinHealthy), brief(deadline.Sub(f.now)), flag))
 	}
 }
 

@@ -328,6 +328,8 @@ func (r *run) finish(result Result) {
 		r.finishOrder(result)
 	case Stop, Evaluate:
 		r.finishRequest(result)
+	case Kill:
+		r.finishKill(result)
 	case Inquire:
 		r.finishInquiry(result)
 	case Read, Ask, Clear, Foresee:

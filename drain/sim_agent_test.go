@@ -172,6 +172,8 @@ func (w *world) logAction(action drain.Action) {
 			deadline = "force"
 		}
 		w.logf("=> start-drain deadline=%s ignore-system=%t mark=%q", deadline, order.IgnoreSystem, order.Mark)
+	case drain.Kill:
+		w.logf("=> kill %s of %s through Nomad", action.Task, action.Alloc.ID)
 	case drain.EndDrain:
 		w.logf("=> end-drain")
 	case drain.Clear:

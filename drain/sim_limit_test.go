@@ -101,10 +101,11 @@ func (w *world) leastDeadline(request drain.Request, stop time.Duration) time.Du
 }
 
 func kills(action drain.Action) bool {
-	return action.Verb == drain.Clear && slices.ContainsFunc(action.Alloc.Tasks, func(t drain.Task) bool { return t.KillSignal == "SIGKILL" })
+	return action.Verb == drain.Kill ||
+		(action.Verb == drain.Clear && slices.ContainsFunc(action.Alloc.Tasks, func(t drain.Task) bool { return t.KillSignal == "SIGKILL" }))
 }
 
-func (w *world) checkKill(a *alloc) {
+func (w *world) checkKill(a *alloc, action drain.Action) {
 	lead := 5 * second
 	if a.job.poststop > 0 {
 		lead += 10 * second
@@ -119,7 +120,7 @@ func (w *world) checkKill(a *alloc) {
 		w.fail("killed", "%s, with %s left", a.record.ID, w.state.EndsAt.Sub(w.now))
 	case !a.stopping:
 		w.fail("killed", "%s, before its client had begun to stop it", a.record.ID)
-	case !w.said("killed", a):
+	case action.Verb == drain.Clear && !w.said("killed", a):
 		w.fail("killed", "%s, without a word", a.record.ID)
 	}
 }
@@ -167,6 +168,12 @@ func (w *world) checkLimit(verdict *drain.Verdict) {
 	}
 }
 
+// limitedRequest is a cloud's notice, or a poweroff that the cloud cuts short.
+func (w *world) limitedRequest() drain.Request {
+	notice := w.chance(0.5)
+	return drain.Request{CloudLimit: true, Notice: notice, Empty: notice, Shutdown: !notice, Timeout: pick(w, 30*second, 2*time.Minute)}
+}
+
 // simulateLimit runs a healthy cluster of slow jobs into a cloud's limit.
 func simulateLimit(seed uint64, prepare func(*world)) *world {
 	w := newWorld()
@@ -185,7 +192,7 @@ func simulateLimit(seed uint64, prepare func(*world)) *world {
 	}
 	w.startAgent()
 	w.run(6*second, nil)
-	w.drainToVerdict(drain.Request{CloudLimit: true, Shutdown: true, Timeout: pick(w, 30*second, 2*time.Minute)})
+	w.drainToVerdict(w.limitedRequest())
 	return w
 }
 

@@ -75,7 +75,7 @@ func (w *world) noteRequest(request drain.Request) {
 		// The fence gives way to a drain, which cannot be cancelled before it has arrived.
 		w.orderedAt = 0
 	}
-	if w.emptied = w.emptied || (!request.Shutdown && !request.Reboot); w.draining() && w.shutdown {
+	if w.emptied = w.emptied || (!request.Shutdown && !request.Reboot); w.draining() && w.shutdown && !request.CloudLimit {
 		return
 	}
 	w.shutdown, w.clearAt = request.Shutdown, 0
@@ -300,6 +300,10 @@ func (w *world) checkAction(action drain.Action) {
 		w.checkClearing(a, action)
 		return
 	}
+	if action.Verb == drain.Kill {
+		w.checkKill(a, action)
+		return
+	}
 	if action.SkipDelay {
 		w.checkSkip(a)
 	}
@@ -342,7 +346,7 @@ func (w *world) checkClearing(a *alloc, action drain.Action) {
 	case leftover.Task == "after" && a.runner:
 		w.fail("poststop task touched", "%s", leftover.ID)
 	case kills(action):
-		w.checkKill(a)
+		w.checkKill(a, action)
 	case leftover.Task == "main" && w.onlySlow(a):
 		w.fail("slow stop taken over", "%s", leftover.ID)
 	case leftover.Blocks == drain.Stopped && a.runner && main.State != drain.TaskDead && w.now.Sub(a.unwantedAt) < main.ShutdownDelay+main.KillTimeout:

@@ -246,6 +246,13 @@ func (w *world) apply(result *drain.Result) {
 		if a.skipsDelay = action.SkipDelay; a.skipsDelay {
 			w.later(a, 20*time.Millisecond, func() { w.endDelay(a) })
 		}
+	case drain.Kill:
+		a := w.find(action.Alloc.ID)
+		if i := slices.IndexFunc(a.traces, func(t trace) bool { return t.Task == action.Task }); i >= 0 && a.runner {
+			w.clearTrace(a, a.traces[i].Leftover)
+		} else {
+			result.Err = errors.New("the task is not running")
+		}
 	case drain.Evaluate:
 		for _, a := range w.find(action.Alloc.ID).job.allocs {
 			if !w.ignoresEvaluate {

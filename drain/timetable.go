@@ -105,7 +105,7 @@ func (r *run) delayEnds(t *tracked, began Instant) Instant {
 func (r *run) cutDelay(t *tracked) {
 	key := callKey{verb: Stop, subject: t.ID, which: "delay"}
 	switch c := r.calls[key]; {
-	case !t.listed || t.closed() || !r.mainTasksLive(t) || !r.mayStop(t) || (!t.Marked && !r.Request.CloudLimit):
+	case r.leftToDeadline(t) || t.closed() || !r.mainTasksLive(t) || !r.mayStop(t) || (!t.Marked && !r.Request.CloudLimit):
 	case r.watchOf(t).delayCut || r.busy(stopKey(t)) || (c != nil && errors.Is(c.err, ErrRefused)):
 	case r.dueOrWake(r.delayEnds(t, t.unwantedAt)) && r.readyOrWake(key, 0) && r.recentOrRead():
 		r.issue(key, Action{Alloc: t.Alloc, SkipDelay: true})
@@ -113,9 +113,6 @@ func (r *run) cutDelay(t *tracked) {
 }
 
 func (r *run) noteDelayCut(t *tracked) {
-	if r.stops[t.ID] == nil {
-		r.stops[t.ID] = &stopWatch{}
-	}
-	r.stops[t.ID].delayCut = true
+	r.watchOf(t).delayCut = true
 	r.harm(t, codeDelayCut, "its shutdown_delay of "+brief(t.delayTime())+" was cut short, because it does not fit the timeout")
 }

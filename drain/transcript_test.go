@@ -143,6 +143,7 @@ func (in input) request() drain.Request {
 		Shutdown: in.words[0] == "shutdown", Deadline: in.duration("deadline", 0), Timeout: in.duration("timeout", 0),
 		Force: in.has("force"), NoDeadline: in.has("no-deadline"), IgnoreSystem: in.has("ignore-system"),
 		WaitReplacements: in.has("wait-replacements"), Monitor: in.has("monitor"), CloudLimit: in.has("cloud-limit"),
+		Notice: in.words[0] == "notice", Empty: in.words[0] == "notice",
 		Reboot: in.words[0] == "reboot", AllowDowntime: in.has("allow-downtime"), ResumeAfterBoot: in.words[0] == "reboot",
 	}
 }
@@ -218,7 +219,7 @@ func (w *world) playOnAgent(in input) {
 		w.startAgent()
 	}
 	switch in.words[0] {
-	case "drain", "shutdown", "reboot":
+	case "drain", "shutdown", "reboot", "notice":
 		w.request(in.request())
 	case "run", "meanwhile":
 		w.run(in.duration("for", 0), nil)

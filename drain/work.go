@@ -29,6 +29,7 @@ const (
 	StartDrain Verb = "start-drain" // Order
 	EndDrain   Verb = "end-drain"   // leaves the node ineligible
 	Stop       Verb = "stop"        // Alloc, SkipDelay
+	Kill       Verb = "kill"        // Alloc, Task; through Nomad's client
 	Evaluate   Verb = "evaluate"    // Alloc
 	Inquire    Verb = "inquire"     // Alloc; Group
 	Foresee    Verb = "foresee"     // Alloc; Group, with its Room
@@ -51,6 +52,7 @@ type Action struct {
 	Source    string
 	Query     Query
 	Alloc     Alloc
+	Task      string
 	Leftover  Leftover
 	Order     Order
 

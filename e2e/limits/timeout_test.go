@@ -16,6 +16,9 @@ func plan(l *lab.Lab, node *lab.Client, flags ...string) map[string]drain.Planne
 	l.Must(json.Unmarshal([]byte(node.Drainhold(append([]string{"drain", "-dry-run", "-json"}, flags...)...).WantExit(0).Stdout), &preview))
 	byJob := map[string]drain.PlannedAlloc{}
 	for _, alloc := range preview.Stages[0].Allocs {
+		if alloc.LatestStart == nil {
+			l.Fatalf("the dry run gives %s no latest start", alloc.Ref)
+		}
 		byJob[alloc.Job] = alloc
 	}
 	return byJob

@@ -193,7 +193,7 @@ func (h *host) launchForDrain(action drain.Action) {
 			if h.cramped {
 				result.Group.Room.Lack = "memory is exhausted"
 			}
-		case drain.Ask, drain.Clear, drain.Evaluate, drain.Inquire:
+		case drain.Ask, drain.Clear, drain.Kill, drain.Evaluate, drain.Inquire:
 		}
 		return nil
 	}, func(a *agent, err error) {

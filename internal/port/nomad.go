@@ -49,6 +49,7 @@ type Node interface {
 	MakeIneligible(context.Context) error
 	Stop(context.Context, drain.Alloc) error
 	StopWithoutDelay(context.Context, drain.Alloc) error
+	KillTask(ctx context.Context, alloc drain.Alloc, task string) error
 	Evaluate(ctx context.Context, job drain.Ref) error
 	SetMeta(context.Context, map[string]string) error
 	// WithdrawMeta takes back what has yet to reach the servers, and reports whether there was any.
