@@ -82,7 +82,8 @@ func (r *run) drainUnderWay() bool {
 func (r *run) countsAsEligible() bool {
 	n, follows := r.node, r.Request.Follows
 	// A node that the servers have forgotten has no drain on record.
-	return n.Eligible || r.Request.FollowsFence.Holds(n) || (r.WasEligible && r.Fence.Holds(n)) || (follows != "" && ((n.Mark == follows && n.Toggles == 0) || (n.DrainStarted == 0 && n.Toggles <= 1)))
+	return n.Eligible || r.Request.FollowsFence.Holds(n) || (r.WasEligible && (r.Fence.Holds(n) || (n.Mark == r.ID && n.Toggles == 0))) ||
+		(follows != "" && ((n.Mark == follows && n.Toggles == 0) || (n.DrainStarted == 0 && n.Toggles <= 1)))
 }
 
 // takeOrAdopt decides whose drain this is, before anything has been sent.

@@ -22,9 +22,9 @@ func (m *Machine) noteReturn() {
 	unplanned := state.Request.Shutdown && state.Request.ResumeAfterBoot && !state.Planned && !state.Sent && !note.exists() && known && node.Eligible
 	if !state.Returns() && !unplanned {
 		own := note.DrainID == state.ID
-		// A fence that a notice has turned into a full drain leaves no mark if nothing was left to drain.
-		fenced := state.WasEligible && state.Fence.Index != 0 && (!known || state.Fence.Holds(node))
-		notOurs := own && state.Planned && (!state.Owned || !state.WasEligible) && !fenced
+		// A drain that a notice has made stop sparing gives up its mark if nothing was left to drain.
+		stillOurs := state.WasEligible && (!known || state.Fence.Holds(node) || (node.Mark == state.ID && node.Toggles == 0))
+		notOurs := own && state.Planned && (!state.Owned || !state.WasEligible) && !stillOurs
 		// Only a request that has had no effect leaves an earlier return standing.
 		outForGood := !state.Request.ResumeAfterBoot && !state.Request.Monitor && (own || state.Begun || (state.Sent && state.Verdict != nil))
 		if notOurs || outForGood {
