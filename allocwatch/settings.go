@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hashicorp/go-sockaddr/template"
+	"github.com/drainhold/drainhold/internal/addrtemplate"
 )
 
 // resolve fills in an address such as "{{ GetPrivateIP }}:8500", which Nomad shows as it was
@@ -14,7 +14,7 @@ func (c *Client) resolve(address string) string {
 	if !strings.Contains(address, "{{") {
 		return address
 	}
-	filled, err := template.Parse(address)
+	filled, err := addrtemplate.Fill(address)
 	host := filled[strings.LastIndex(filled, "/")+1:]
 	last, known := c.templates.Load(address)
 	switch usable := err == nil && filled != "" && !strings.Contains(filled, " "); {
