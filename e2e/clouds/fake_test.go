@@ -101,7 +101,9 @@ func (f *fake) autoScaling(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !strings.Contains(r.Header.Get("Authorization"), "/autoscaling/aws4_request"):
 		w.WriteHeader(http.StatusForbidden)
-	case action == "DescribeAutoScalingInstances":
+	case r.FormValue("Version") != "2011-01-01":
+		w.WriteHeader(http.StatusBadRequest)
+	case action == "DescribeAutoScalingInstances" && r.FormValue("InstanceIds.member.1") == "i-0abc":
 		result = "<AutoScalingInstances><member><AutoScalingGroupName>workers</AutoScalingGroupName></member></AutoScalingInstances>"
 	case r.FormValue("AutoScalingGroupName") != "workers" || r.FormValue("LifecycleHookName") != "drain" || !strings.HasPrefix(r.FormValue("InstanceId"), "i-"):
 		http.Error(w, "<ErrorResponse><Error><Code>ValidationError</Code><Message>No active Lifecycle Action found</Message></Error></ErrorResponse>", http.StatusBadRequest)

@@ -107,3 +107,11 @@ func TestAutoScalingsRefusalHasACure(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestEachPartitionHasItsEndpoint(t *testing.T) {
+	for region, want := range map[string]string{"eu-west-1": "https://autoscaling.eu-west-1.amazonaws.com/", "cn-north-1": "https://autoscaling.cn-north-1.amazonaws.com.cn/"} {
+		if got := regionsEndpoint(region); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

@@ -23,12 +23,13 @@ const (
 	DefaultEndpoint = "http://169.254.169.254"
 	eventsPath      = "/metadata/scheduledevents?api-version=2020-07-01"
 	namePath        = "/metadata/instance/compute/name?api-version=2019-06-04&format=text"
+	longestName     = 256
 	// firstTimeout allows for the first request, which switches the service on.
 	firstTimeout = 130 * time.Second
 )
 
 var (
-	vmName = regexp.MustCompile(`^[\pL\pN_.-]{1,128}$`)
+	vmName = regexp.MustCompile(`^[^\s<>{}"]+$`)
 	kinds  = map[string]life.NoticeKind{
 		"Preempt": life.Preemption, "Terminate": life.ScaleIn, "Redeploy": life.Redeploy, "Reboot": life.HostReboot, "Freeze": life.Freeze,
 	}
@@ -113,7 +114,7 @@ func (c *Cloud) ownName(ctx context.Context) (string, error) {
 	name, err := c.service.Get(ctx, namePath)
 	if err != nil {
 		return "", err
-	} else if !vmName.MatchString(name) {
+	} else if !vmName.MatchString(name) || len(name) > longestName {
 		return "", metadata.Nonsense(name)
 	}
 	c.name.Store(&name)

@@ -28,7 +28,7 @@ type Cloud struct {
 	Actions map[life.NoticeKind]life.Response `json:"actions"`
 }
 
-var hookName = regexp.MustCompile(`^[A-Za-z0-9_/-]{0,255}$`)
+var hookName = regexp.MustCompile(`^[A-Za-z0-9_/-]*$`)
 
 func cloudSection(c *Cloud) section {
 	actions := map[string]setter{}
