@@ -14,7 +14,7 @@ const (
 	// leastGrace is kept between the request for a stop and the kill.
 	leastGrace = 3 * time.Second
 	// waveGap lets Nomad signal a sidecar once the task before it has been killed.
-	waveGap = time.Second
+	waveGap = 2 * time.Second
 	// lookAhead is how long before a kill the host is searched for the tasks.
 	lookAhead = time.Second
 	// longestRelease is the most that is kept for releasing a volume.

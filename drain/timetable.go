@@ -88,9 +88,9 @@ func (r *run) volumesInUse() bool {
 func (a Alloc) killTime() time.Duration { return a.stopTime() - a.delayTime() }
 
 // delayEnds is when the shutdown_delay of a stop that began at a moment is cut
-// short, so that its kill_timeout still fits. It is Never for a delay that fits.
+// short, so that its kill_timeout still fits. It is Never for a delay that fits, or that no request may cut.
 func (r *run) delayEnds(t *tracked, began Instant) Instant {
-	if !r.staggered() || t.delayTime() == 0 {
+	if !r.staggered() || r.leftToDeadline(t) || t.delayTime() == 0 {
 		return Never
 	}
 	at := r.endOf(t).Add(-t.killTime() - tierMargin)
@@ -105,7 +105,7 @@ func (r *run) delayEnds(t *tracked, began Instant) Instant {
 func (r *run) cutDelay(t *tracked) {
 	key := callKey{verb: Stop, subject: t.ID, which: "delay"}
 	switch c := r.calls[key]; {
-	case r.leftToDeadline(t) || t.closed() || !r.mainTasksLive(t) || !r.mayStop(t) || (!t.Marked && !r.Request.CloudLimit):
+	case t.closed() || !r.mainTasksLive(t) || !r.mayStop(t) || (!t.Marked && !r.Request.CloudLimit):
 	case r.watchOf(t).delayCut || r.busy(stopKey(t)) || (c != nil && errors.Is(c.err, ErrRefused)):
 	case r.dueOrWake(r.delayEnds(t, t.unwantedAt)) && r.readyOrWake(key, 0) && r.recentOrRead():
 		r.issue(key, Action{Alloc: t.Alloc, SkipDelay: true})

@@ -89,7 +89,7 @@ func TestACloudsLimitFindsEveryStatusFinal(t *testing.T) {
 
 				limit, report := preempt(l, node, notice)
 
-				for job, lead := range map[string]time.Duration{"docker": 6 * time.Second, "raw": 15 * time.Second, "crunch": 5 * time.Second, "logs": 5 * time.Second} {
+				for job, lead := range map[string]time.Duration{"docker": 7 * time.Second, "raw": 15 * time.Second, "crunch": 5 * time.Second, "logs": 5 * time.Second} {
 					wantKilledLate(l, node, job, limit, lead)
 				}
 				exits := l.Events().Node(node.Name).Kind(lab.Exited)
