@@ -17,7 +17,7 @@ const longestRead = 5 * time.Minute
 // launchForDrain runs an action off the loop, and brings its result back.
 func (a *Agent) launchForDrain(action drain.Action) {
 	parent := a.ctx
-	if a.drainID != "" && action.Verb != drain.Read && action.Verb != drain.Ask {
+	if a.drainID != "" && action.Verb != drain.Read && action.Verb != drain.Watch && action.Verb != drain.Ask {
 		parent = a.drainCtx
 	}
 	if action.Verb == drain.Ask || action.Verb == drain.Clear {
@@ -50,7 +50,7 @@ func (a *Agent) launchForDrain(action drain.Action) {
 		}
 		changed()
 		a.post(func() {
-			if now := a.link.Load(); result.Err == nil && action.Verb == drain.Read && (now == nil || now.host.NodeID != l.host.NodeID) {
+			if now := a.link.Load(); result.Err == nil && result.View != (drain.View{}) && (now == nil || now.host.NodeID != l.host.NodeID) {
 				result.Err = errNoLink
 			}
 			a.life.FinishRules(result)
@@ -69,6 +69,8 @@ func (l *link) perform(ctx context.Context, action drain.Action) (result drain.R
 	switch action.Verb {
 	case drain.Read:
 		result.View, result.Err = l.read(ctx, action)
+	case drain.Watch:
+		result.View, result.Err = l.Node.Watch(ctx, action.At, action.Alloc, action.Wait)
 	case drain.Ask:
 		result.Findings, result.Err = w.List(ctx, action.Query)
 	case drain.Clear:
@@ -103,7 +105,9 @@ func catch(err *error) {
 }
 
 func (l *link) read(ctx context.Context, action drain.Action) (drain.View, error) {
-	if !action.NodeOnly {
+	if action.Scope != nil {
+		return l.Node.ReadScope(ctx, action.At, action.Prove, *action.Scope)
+	} else if !action.NodeOnly {
 		return l.Node.Read(ctx, action.At, action.Prove)
 	}
 	node, err := l.Node.ReadNode(ctx)

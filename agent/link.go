@@ -146,7 +146,12 @@ func (a *Agent) watch(l *link) {
 				return
 			}
 			a.post(func() {
-				if ctx.Err() == nil {
+				switch {
+				case ctx.Err() != nil:
+				case view.Stirred:
+					// It shows nothing of the servers' health.
+					a.life.Rules().Observe(a.clock.Now(), view)
+				default:
 					a.problems.set(nomadProblem, nil)
 					a.life.Observe(view, l.Node.Facts().Drivers)
 				}

@@ -48,7 +48,7 @@ func (a *Agent) preflight(ctx context.Context, timeout time.Duration) (drain.Nod
 		defer cancel()
 	}
 	l, node, err := a.reach(ctx)
-	if err != nil || !slices.Contains(l.Node.Facts().Drivers, "docker") {
+	if err != nil || !slices.Contains(l.Node.Facts().Drivers, "docker") || a.knowsOfNoContainer(ctx) {
 		return node, err
 	}
 	// A task that has just ended looks like the wrong daemon for a moment.
@@ -57,6 +57,16 @@ func (a *Agent) preflight(ctx context.Context, timeout time.Duration) (drain.Nod
 			return node, err
 		}
 	}
+}
+
+// knowsOfNoContainer spares a node with no task in Docker the read of its whole list.
+func (a *Agent) knowsOfNoContainer(ctx context.Context) bool {
+	none := false
+	err := a.call(ctx, func() {
+		rules := a.life.Rules()
+		none = rules.Freshness().Read != 0 && !slices.ContainsFunc(rules.Present(), func(alloc drain.Alloc) bool { return alloc.UsesDriver("docker") })
+	})
+	return err == nil && none
 }
 
 func (l *link) docker() doctor.Docker {

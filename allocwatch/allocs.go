@@ -24,7 +24,7 @@ func (n *Node) Read(ctx context.Context, askedAt drain.Instant, prove bool) (dra
 	if err != nil {
 		return drain.View{}, err
 	}
-	list, err := n.queryList(ctx, api.QueryOptions{})
+	list, _, err := n.queryList(ctx, api.QueryOptions{})
 	if err != nil {
 		return drain.View{}, err
 	}
@@ -41,9 +41,10 @@ func (n *Node) Read(ctx context.Context, askedAt drain.Instant, prove bool) (dra
 	return drain.View{AskedAt: askedAt, Node: &node, List: &list}, nil
 }
 
-func (n *Node) queryList(ctx context.Context, options api.QueryOptions) (drain.List, error) {
+// queryList also gives the answer's size in bytes.
+func (n *Node) queryList(ctx context.Context, options api.QueryOptions) (drain.List, int64, error) {
 	var allocs []drain.Alloc
-	index, err := getEach(ctx, n.client, need{"list the node's allocations", "node:read"}, n.path("/allocations"), options, func(wire *wireAlloc) error {
+	answer, err := getEach(ctx, n.client, need{"list the node's allocations", "node:read"}, n.path("/allocations"), options, func(wire *wireAlloc) error {
 		if wire.ID == "" {
 			return errNoAnswer
 		}
@@ -51,9 +52,10 @@ func (n *Node) queryList(ctx context.Context, options api.QueryOptions) (drain.L
 		return nil
 	})
 	if err != nil {
-		return drain.List{}, err
+		return drain.List{}, 0, err
 	}
-	return drain.List{Index: index, Allocs: allocs}, nil
+	n.users.noteList(allocs, answer.bytes)
+	return drain.List{Index: answer.index, Allocs: allocs}, answer.bytes, nil
 }
 
 // omission asks for each allocation that has a directory here but is not in the
@@ -118,8 +120,11 @@ func idsOf(allocs []drain.Alloc) map[string]bool {
 }
 
 func (n *Node) readAlloc(ctx context.Context, namespace, id string) (wireAlloc, error) {
-	alloc, _, err := get[wireAlloc](ctx, n.client, needIn(namespace, "read an allocation", "read-job"),
-		"/v1/allocation/"+segment(id), api.QueryOptions{Namespace: namespace})
+	return n.getAlloc(ctx, id, api.QueryOptions{Namespace: namespace})
+}
+
+func (n *Node) getAlloc(ctx context.Context, id string, options api.QueryOptions) (wireAlloc, error) {
+	alloc, _, err := get[wireAlloc](ctx, n.client, needIn(options.Namespace, "read an allocation", "read-job"), "/v1/allocation/"+segment(id), options)
 	if err == nil && alloc.ID != id {
 		err = errNoAnswer
 	}

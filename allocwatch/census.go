@@ -25,6 +25,8 @@ type serviceReading struct {
 	leftovers []drain.Leftover
 	// unaddressable is set if no request can name the service.
 	unaddressable bool
+	// narrowed is set on a census that left most services to the servers' own deletion.
+	narrowed bool
 }
 
 // censusProgress holds the readings of an unfinished census. In a large cluster
@@ -54,8 +56,8 @@ func (p *censusProgress) pause(readings map[serviceName]serviceReading, finished
 	}
 }
 
-// census reads every service, because Nomad has no list of them by node. With an
-// error it still gives what it has found.
+// census reads every service that may have an entry of this node, because Nomad has no list
+// of them by node. With an error it still gives what it has found.
 func (w *registryWitness) census(ctx context.Context) (all serviceReading, failure error) {
 	readings := w.progress.resume()
 	defer func() { w.progress.pause(readings, failure == nil) }()
@@ -63,6 +65,17 @@ func (w *registryWitness) census(ctx context.Context) (all serviceReading, failu
 	if err != nil {
 		return all, err
 	}
+	narrowed := w.leavesToIdleTime(ctx, services)
+	if narrowed {
+		services = w.node.suspects.among(services)
+	}
+	all, failure = w.readServices(ctx, services, readings)
+	all.narrowed = narrowed
+	return all, failure
+}
+
+// readServices adds to the readings, and sums them up.
+func (w *registryWitness) readServices(ctx context.Context, services []serviceName, readings map[serviceName]serviceReading) (all serviceReading, failure error) {
 	// What an earlier call found may have gone since, but new ground comes first.
 	var unread, again []serviceName
 	for _, service := range services {
@@ -77,7 +90,7 @@ func (w *registryWitness) census(ctx context.Context) (all serviceReading, failu
 	group.SetLimit(perWitness)
 	for _, service := range slices.Concat(unread, again) {
 		group.Go(func() error {
-			reading, err := w.readService(ctx, service)
+			reading, err := w.readService(ctx, service, false)
 			mu.Lock()
 			defer mu.Unlock()
 			if err == nil {
@@ -109,12 +122,12 @@ func (w *registryWitness) listServices(ctx context.Context) (services []serviceN
 	return services, err
 }
 
-func (w *registryWitness) readService(ctx context.Context, service serviceName) (serviceReading, error) {
+func (w *registryWitness) readService(ctx context.Context, service serviceName, stale bool) (serviceReading, error) {
 	// Nomad checks a name before it fills in its variables, and splits this path at each slash.
 	if service.name == "" || strings.Contains(service.name, "/") {
 		return serviceReading{unaddressable: true}, nil
 	}
-	options := api.QueryOptions{Namespace: service.namespace, Filter: `NodeID == "` + w.node.host.NodeID + `"`}
+	options := api.QueryOptions{Namespace: service.namespace, Filter: `NodeID == "` + w.node.host.NodeID + `"`, AllowStale: stale}
 	leftovers, err := w.read(ctx, "/v1/service/"+segment(service.name), options)
 	if misrouted(err) {
 		return serviceReading{unaddressable: true}, nil

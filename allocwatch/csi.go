@@ -87,7 +87,7 @@ func (w csiWitness) List(ctx context.Context, query drain.Query) (drain.Findings
 		return drain.Findings{}, err
 	}
 	asked := idsOf(query.Allocs)
-	list := sync.OnceValues(func() (drain.List, error) { return w.node.queryList(ctx, api.QueryOptions{}) })
+	users := sync.OnceValues(func() ([]drain.Alloc, error) { return w.node.readVolumeUsers(ctx) })
 	var failure error
 	for _, mount := range mounts {
 		if mount.staging == "" {
@@ -100,10 +100,10 @@ func (w csiWitness) List(ctx context.Context, query drain.Query) (drain.Findings
 		if len(owners) == 0 && !query.Census {
 			continue
 		}
-		here, err := list()
+		here, err := users()
 		// Two that are stopping must not each leave the mount to the other.
 		usedBesides := func(id string) bool {
-			return slices.ContainsFunc(here.Allocs, func(a drain.Alloc) bool {
+			return slices.ContainsFunc(here, func(a drain.Alloc) bool {
 				return a.ID != id && underWay(a.Status) && (!asked[a.ID] || !a.Unwanted) && mount.stages(a)
 			})
 		}

@@ -32,7 +32,9 @@ type Node struct {
 	facts  atomic.Pointer[Facts]
 	store  *clientStore
 	// lists shares one read of the node list among the forecasts that need it at once.
-	lists *singleflight.Group
+	lists    *singleflight.Group
+	users    *volumeUsers
+	suspects *suspects
 }
 
 // Facts are what the node's fingerprint says.
@@ -40,7 +42,7 @@ type Facts = port.Facts
 
 // On returns the node of a host that Identify found, now or earlier.
 func (c *Client) On(host Host) *Node {
-	return &Node{client: c, host: host, store: &clientStore{}, lists: new(singleflight.Group)}
+	return &Node{client: c, host: host, store: &clientStore{}, lists: new(singleflight.Group), users: new(volumeUsers), suspects: &suspects{names: map[serviceName]bool{}}}
 }
 
 // Facts returns those of the latest read.

@@ -2,12 +2,14 @@ package allocwatch
 
 import (
 	"context"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/drainhold/drainhold/drain"
 )
@@ -31,8 +33,11 @@ func (w *registryWitness) List(ctx context.Context, query drain.Query) (drain.Fi
 	// Those that the servers have dropped come last, so that a slow census keeps no other from its answer.
 	var mu sync.Mutex
 	var dropped []drain.Alloc
+	together := w.readTogether(ctx, query.Allocs)
 	findings := askEach(ctx, query.Allocs, func(ctx context.Context, alloc drain.Alloc) ([]drain.Leftover, error) {
-		if !alloc.Stranger() {
+		if leftovers, read := together[alloc.ID]; read {
+			return leftovers, nil
+		} else if !alloc.Stranger() {
 			leftovers, err := w.read(ctx, "/v1/allocation/"+segment(alloc.ID)+"/services", api.QueryOptions{Namespace: alloc.Namespace})
 			if !notFound(err) {
 				return leftovers, err
@@ -58,11 +63,67 @@ func (w *registryWitness) List(ctx context.Context, query drain.Query) (drain.Fi
 	return findings, err
 }
 
+const (
+	// From manyOfAJob allocations on, it may pay to ask about their job, unless that has
+	// over mostForEach instances for each of them. From manyAllocs on, it may pay to read each service.
+	manyOfAJob  = 4
+	mostForEach = 50
+	manyAllocs  = 16
+)
+
+// readTogether gives, by allocation, the entries of those that fewer requests could cover.
+func (w *registryWitness) readTogether(ctx context.Context, allocs []drain.Alloc) map[string][]drain.Leftover {
+	entries := map[string][]drain.Leftover{}
+	share := func(allocs []drain.Alloc, leftovers []drain.Leftover) {
+		for _, alloc := range allocs {
+			entries[alloc.ID] = slices.DeleteFunc(slices.Clone(leftovers), func(l drain.Leftover) bool { return l.AllocID != alloc.ID })
+		}
+	}
+	byJob := map[drain.Ref][]drain.Alloc{}
+	for _, alloc := range allocs {
+		if job := (drain.Ref{Namespace: alloc.Namespace, Job: alloc.Job}); !alloc.Stranger() {
+			byJob[job] = append(byJob[job], alloc)
+		}
+	}
+	maps.DeleteFunc(byJob, func(_ drain.Ref, own []drain.Alloc) bool {
+		return len(own) < manyOfAJob || own[0].Count > mostForEach*len(own)
+	})
+	requests := len(allocs)
+	for _, own := range byJob {
+		requests -= len(own) - 1
+	}
+	if requests >= manyAllocs {
+		// The list of services silently omits a namespace that the token cannot read.
+		if services, err := w.listServices(ctx); err == nil && 2*len(services) < requests && w.node.client.namespaceGap(ctx) == "" {
+			if all, err := w.readServices(ctx, services, map[serviceName]serviceReading{}); err == nil && !all.unaddressable {
+				share(allocs, all.leftovers)
+				return entries
+			}
+		}
+	}
+	var mu sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(perWitness)
+	for job, own := range byJob {
+		group.Go(func() error {
+			// A job that is gone, or that no path can name, has its allocations asked about singly.
+			if leftovers, err := w.read(ctx, jobPath(job.Job, "/services"), api.QueryOptions{Namespace: job.Namespace}); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				share(own, leftovers)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return entries
+}
+
 // answerDropped takes an allocation's entries from the census, or from its job if
 // the census had to skip a service.
 func (w *registryWitness) answerDropped(ctx context.Context, alloc drain.Alloc, all serviceReading, err error, findings *drain.Findings) {
 	leftovers, partial := all.leftovers, all.unaddressable
-	if err == nil && partial && alloc.Job != "" {
+	if err == nil && (partial || all.narrowed) && alloc.Job != "" {
 		switch ofJob, jobErr := w.read(ctx, jobPath(alloc.Job, "/services"), api.QueryOptions{Namespace: alloc.Namespace}); {
 		case jobErr == nil:
 			leftovers, partial = slices.Concat(leftovers, ofJob), false

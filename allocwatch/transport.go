@@ -69,7 +69,7 @@ func (t localTransport) RoundTrip(request *http.Request) (*http.Response, error)
 	// The library would unpack it past any limit.
 	response.Header.Del("Content-Encoding")
 	limit := int64(largestRecord)
-	if index, streamed := request.Context().Value(indexKey{}).(*uint64); streamed {
+	if index, isList := request.Context().Value(indexKey{}).(*uint64); isList {
 		*index, _ = strconv.ParseUint(response.Header.Get("X-Nomad-Index"), 10, 64)
 		limit = largestList
 	}
@@ -77,9 +77,16 @@ func (t localTransport) RoundTrip(request *http.Request) (*http.Response, error)
 	return response, nil
 }
 
+// streamed is what an answer to getEach was like.
+type streamed struct {
+	index uint64
+	bytes int64
+}
+
 // getEach is get for a long list. It holds only one element at a time.
-func getEach[T any](ctx context.Context, c *Client, n need, path string, options api.QueryOptions, take func(*T) error) (uint64, error) {
+func getEach[T any](ctx context.Context, c *Client, n need, path string, options api.QueryOptions, take func(*T) error) (streamed, error) {
 	var index uint64
+	var bytes int64
 	err := c.do(ctx, n, func(client *api.Client, token string) error {
 		options.AuthToken = token
 		body, err := client.Raw().Response(path, options.WithContext(context.WithValue(ctx, indexKey{}, &index)))
@@ -111,7 +118,8 @@ func getEach[T any](ctx context.Context, c *Client, n need, path string, options
 		_, err = list.Token()
 		// Reading to the end lets the connection be used again.
 		list.More()
+		bytes = list.InputOffset()
 		return err
 	})
-	return index, err
+	return streamed{index, bytes}, err
 }

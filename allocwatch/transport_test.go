@@ -30,7 +30,7 @@ func TestOnlyAWholeListWithAnIndexIsAnAnswer(t *testing.T) {
 			_, _ = io.WriteString(w, c.body)
 		})}
 		go func() { _ = server.Serve(listener) }()
-		list, err := New(Config{Address: "unix://" + socket}).On(Host{NodeID: "n"}).queryList(context.Background(), api.QueryOptions{})
+		list, _, err := New(Config{Address: "unix://" + socket}).On(Host{NodeID: "n"}).queryList(context.Background(), api.QueryOptions{})
 		if (err != nil) != (c.want < 0) || (err == nil && (len(list.Allocs) != c.want || list.Index != 7)) {
 			t.Errorf("index %q with %q gave %+v, %v", c.index, c.body, list, err)
 		}

@@ -86,7 +86,7 @@ func (m *Machine) expireCalls() {
 // forgetRequests drops the history of all but the questions, which outlive a drain.
 func (m *Machine) forgetRequests() {
 	maps.DeleteFunc(m.calls, func(key callKey, _ *call) bool {
-		return key.verb != Read && key.verb != Ask && (key.verb != Foresee || m.foreseeFrom == 0)
+		return key.verb != Read && key.verb != Watch && key.verb != Ask && (key.verb != Foresee || m.foreseeFrom == 0)
 	})
 }
 

@@ -97,7 +97,7 @@ func (m *Machine) advisorOwes(source Source) bool {
 
 func (m *Machine) proved() bool {
 	at := m.proof.searchedAt
-	return at != 0 && m.readAt() >= at && (m.rollTaken() || m.wholeAt >= at)
+	return at != 0 && min(m.readAt(), m.placementsAt) >= at && (m.rollTaken() || m.wholeAt >= at)
 }
 
 func (m *Machine) clear() bool { return m.proved() && len(m.outstanding(m.terms())) == 0 }

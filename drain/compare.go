@@ -55,7 +55,7 @@ func (m *Machine) compare() {
 		case difference == "" && t.disagreement != "":
 			t.disagreement = ""
 			m.emit(Event{Kind: KindNotice, Code: codeAgreement, Alloc: t.ref(), Message: "the servers and the host agree again"})
-		case difference != "" && t.disagreement == "" && m.lookedSince(t, t.differsAt.Add(disagreeFor)):
+		case difference != "" && t.disagreement == "" && !m.differsUnread(t) && m.lookedSince(t, t.differsAt.Add(disagreeFor)):
 			t.disagreement = difference
 			m.emit(Event{Kind: KindWarning, Code: codeDisagreement, Alloc: t.ref(), Message: difference})
 		}

@@ -101,8 +101,10 @@ func (m *Machine) takeRoll(askedAt Instant, present []string) {
 		t.onRoll = false
 	}
 	for _, id := range present {
-		t := m.track(id)
-		t.onRoll, t.everSeen = true, true
+		if _, done := m.retired[id]; !done {
+			t := m.track(id)
+			t.onRoll, t.everSeen = true, true
+		}
 	}
 	for _, t := range m.sorted {
 		missing := max(t.hiddenAt, t.closedAt)

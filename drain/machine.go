@@ -49,7 +49,9 @@ type Machine struct {
 	gap      string
 	allocs   map[string]*tracked
 	// sorted holds the same allocations in the order in which they are shown.
-	sorted    []*tracked
+	sorted []*tracked
+	singles
+	history
 	witnesses map[string]*witnessState
 	// foresights are the forecasts, and foreseeFrom is set while one of the whole node is under way.
 	foresights  map[groupKey]*foresight
@@ -79,6 +81,7 @@ func New(now Instant, settings Settings, sources []Source, remembered []Alloc) *
 		allocs:     map[string]*tracked{},
 		witnesses:  map[string]*witnessState{},
 		foresights: map[groupKey]*foresight{},
+		history:    history{retired: map[string]retired{}},
 	}
 	m.Configure(settings, sources)
 	for _, alloc := range remembered {
@@ -91,6 +94,9 @@ func New(now Instant, settings Settings, sources []Source, remembered []Alloc) *
 // Configure replaces the settings and the witnesses. Of what the former ones said,
 // only a confirmation counts on, and only for a witness of the same name and basis.
 func (m *Machine) Configure(settings Settings, sources []Source) {
+	if !slices.EqualFunc(m.sources, sources, func(a, b Source) bool { return a.key() == b.key() && a.Advisory == b.Advisory }) {
+		m.recallAll()
+	}
 	m.settings, m.sources = settings, sources
 	m.proof = proof{}
 	clear(m.witnesses)
@@ -118,16 +124,12 @@ func (m *Machine) Tidy(now Instant, period time.Duration) {
 
 // Observe takes an answer to a blocking query.
 func (m *Machine) Observe(now Instant, view View) {
-	m.now, m.watchErr = now, nil
-	node, list := m.nodeRead, m.listRead
-	if view.Node != nil && m.nodeRead.accept(view.AskedAt, now, view.Node.Index) {
-		m.node = *view.Node
+	m.now, m.heavy = now, view.Heavy
+	if view.Stirred {
+		m.stirredAt = now
 	}
-	if view.List != nil && m.listRead.accept(view.AskedAt, now, view.List.Index) {
-		m.takeList(view.AskedAt, view.List)
-	}
-	if m.nodeRead.askedAt < node.askedAt || m.listRead.askedAt < list.askedAt {
-		m.readDoneAt = 0
+	if m.takeView(view); view.Quiet && m.listRead.gotAt != 0 {
+		m.listRead.seenAt = now
 	}
 }
 
@@ -147,6 +149,8 @@ func (m *Machine) Finish(now Instant, result Result) {
 	switch result.Action.Verb {
 	case Read:
 		m.takeRead(result)
+	case Watch:
+		m.takeWatch(result)
 	case Ask:
 		m.takeFindings(result)
 	case Clear:
@@ -185,7 +189,9 @@ func (m *Machine) Step(now Instant) Work {
 	m.clearLeftovers()
 	m.askWitnesses()
 	m.readServers()
+	m.followSingly()
 	m.saveAllocs()
+	m.retire()
 
 	work := m.work
 	m.work = Work{}
@@ -196,6 +202,9 @@ func (m *Machine) track(id string) *tracked {
 	t := m.allocs[id]
 	if t == nil {
 		t = &tracked{Alloc: Alloc{ID: id}, firstSeen: m.now, findings: map[string]*finding{}}
+		if !m.recall(t) {
+			m.known = nil
+		}
 		m.allocs[id] = t
 		m.sorted = append(m.sorted, t)
 	}

@@ -95,5 +95,7 @@ func (m *Machine) dropOldest(kept []*tracked) {
 
 func (m *Machine) drop(t *tracked) {
 	delete(m.allocs, t.ID)
+	delete(m.calls, watchKey(t.ID))
+	m.known = nil
 	m.work.Forget = append(m.work.Forget, t.ID)
 }

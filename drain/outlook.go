@@ -64,6 +64,10 @@ func (m *Machine) Freshness() Freshness {
 func (m *Machine) noteService() {
 	known := m.nodeRead.gotAt != 0
 	since(&m.outSince, m.run != nil || (known && !m.node.Eligible), m.now)
+	if m.heavy && m.outSince != 0 {
+		// No list would show what was placed while the node took work for a moment.
+		m.readFrom = max(m.readFrom, m.nodeMovedAt)
+	}
 	switch {
 	case m.run != nil || !known:
 	case m.node.Eligible:

@@ -332,7 +332,7 @@ func (r *run) finish(result Result) {
 		r.finishKill(result)
 	case Inquire:
 		r.finishInquiry(result)
-	case Read, Ask, Clear, Foresee:
+	case Read, Watch, Ask, Clear, Foresee:
 	}
 }
 

@@ -25,14 +25,47 @@ var (
 )
 
 func (v View) answers(read Action) bool {
-	return v.Node != nil && v.Node.Index != 0 && (read.NodeOnly || (v.List != nil && v.List.Index != 0))
+	return v.Node != nil && v.Node.Index != 0 && (read.NodeOnly || (v.List != nil && v.List.Index != 0) || (read.Scope != nil && v.Part != nil))
+}
+
+func (m *Machine) takeView(view View) {
+	if view.Node != nil || view.List != nil {
+		m.watchErr = nil
+	}
+	node, list := m.nodeRead, m.listRead
+	if view.Node != nil && m.nodeRead.accept(view.AskedAt, m.now, view.Node.Index) {
+		if m.node = *view.Node; node.index != m.nodeRead.index {
+			m.noteNodeChange(view, node.index)
+		}
+	}
+	switch {
+	case view.List == nil:
+	case !view.Stale:
+		if m.listRead.accept(view.AskedAt, m.now, view.List.Index) {
+			m.placementsAt = view.AskedAt
+			m.takeList(view)
+		}
+	case m.outSince != 0:
+		// A verdict may rest on the list now.
+		m.readFrom = m.now
+	case view.List.Index >= list.index && m.listRead.accept(list.askedAt, m.now, view.List.Index):
+		m.takeList(view)
+	}
+	if view.Part != nil {
+		m.takeSingles(view)
+	}
+	if m.nodeRead.askedAt < node.askedAt || m.listRead.askedAt < list.askedAt {
+		m.readDoneAt = 0
+	}
 }
 
 // takeLateRead uses a read that was given up on, and learns how long the next may take.
 func (m *Machine) takeLateRead(result Result) {
 	if result.Action.key == readKey && result.Err == nil {
 		m.readTook = m.now.Sub(result.Action.At)
-		if m.Observe(m.now, result.View); m.readAt() >= result.View.AskedAt && m.listRead.gotAt == m.now {
+		if m.takeView(result.View); result.View.List == nil {
+			m.takeScope(result)
+		} else if m.readAt() >= result.View.AskedAt && m.listRead.gotAt == m.now {
 			m.readDoneAt = m.now
 		}
 	}
@@ -53,8 +86,11 @@ func (m *Machine) takeRead(result Result) {
 		}
 		return
 	}
-	m.Observe(m.now, result.View)
+	m.takeView(result.View)
 	if result.Action.NodeOnly {
+		return
+	} else if result.View.List == nil {
+		m.takeScope(result)
 		return
 	}
 	m.readDoneAt, m.readTook = m.now, m.now.Sub(result.Action.At)
@@ -68,17 +104,27 @@ func (m *Machine) takeRead(result Result) {
 	}
 }
 
-func (m *Machine) takeList(askedAt Instant, list *List) {
+func (m *Machine) takeList(view View) {
+	askedAt, list := view.AskedAt, view.List
+	m.placedUpTo, m.listLength = list.Index, len(list.Allocs)
+	// overtaken reports whether a record that came by itself is newer than this list's word.
+	overtaken := func(t *tracked, index uint64) bool {
+		return t.listed && t.Index > index && t.fetchedAt != 0 && (view.Stale || t.fetchedAt > askedAt)
+	}
 	listed := make(map[string]bool, len(list.Allocs))
 	changed := false
 	for _, alloc := range list.Allocs {
-		listed[alloc.ID] = true
-		t := m.track(alloc.ID)
-		t.update(alloc)
-		changed = changed || t.unsaved
+		if listed[alloc.ID] = true; m.staysRetired(alloc) {
+			continue
+		}
+		if t := m.track(alloc.ID); !overtaken(t, alloc.Index) {
+			t.update(alloc)
+			t.askedAt, changed = askedAt, changed || t.unsaved
+		}
 	}
+	changed = m.recallUnlisted(listed, list.Index) || changed
 	for _, t := range m.sorted {
-		t.listed = listed[t.ID]
+		t.listed = listed[t.ID] || overtaken(t, list.Index)
 		// A trace on the host may be newer than the list.
 		if !t.listed && list.Whole && askedAt >= t.firstSeen {
 			t.collected = true
@@ -132,10 +178,11 @@ func (m *Machine) unproven() bool {
 func (m *Machine) readServers() {
 	prove := m.needsProof()
 	var pause time.Duration
+	glance := false
 	switch {
-	case m.readAt() < m.readFrom || m.unproven():
+	case m.readAt() < m.readFrom || m.unproven() || m.placementsAt < m.proof.searchedAt:
 	case m.run != nil:
-		pause = readEvery
+		pause, glance = readEvery, m.heavy && !prove && m.listRead.gotAt != 0
 	case prove:
 		pause = idleProofEvery
 	default:
@@ -143,7 +190,11 @@ func (m *Machine) readServers() {
 	}
 	if m.readyOrWake(readKey, pause) {
 		m.indexAtRead = m.listRead.index
-		m.issue(readKey, Action{Prove: prove, Timeout: max(nomadTimeout, 2*m.readTook)})
+		action := Action{Prove: prove, Timeout: max(nomadTimeout, 2*m.readTook), Scope: &Scope{}, glance: glance}
+		if !glance {
+			action.Scope = m.scope()
+		}
+		m.issue(readKey, action)
 	}
 }
 

@@ -188,6 +188,6 @@ func (w *world) logAction(action drain.Action) {
 		} else {
 			w.logf("=> %s %s", action.Verb, action.Alloc.ID)
 		}
-	case drain.Read, drain.Ask, drain.Inquire, drain.Foresee:
+	case drain.Read, drain.Watch, drain.Ask, drain.Inquire, drain.Foresee:
 	}
 }

@@ -40,6 +40,7 @@ type alloc struct {
 	record                             drain.Alloc
 	tasks                              []drain.Task
 	collected, everRead, foundInConsul bool
+	created                            uint64
 	// Each is when the servers learned or decided so.
 	unwantedAt, workDoneAt, endedAt drain.Instant
 
@@ -100,6 +101,7 @@ func (w *world) place(j *job) *alloc {
 	w.start(a)
 	a.record.Status, a.record.Tasks = a.status(), slices.Clone(a.tasks)
 	w.write(a)
+	a.created = a.record.Index
 	return a
 }
 
@@ -380,7 +382,7 @@ func (w *world) rewindIndexes() {
 	w.index, w.node.Index = 1, 1
 	for _, a := range w.allocs {
 		w.index++
-		a.record.Index = w.index
+		a.record.Index, a.created = w.index, w.index
 	}
 	w.publish(true)
 	w.publish(false)

@@ -101,7 +101,7 @@ func (w *world) noteResult(result drain.Result) {
 			w.find(leftover.AllocID).foundInConsul = true
 		}
 	}
-	if result.Action.Verb == drain.Read && result.View.List != nil && result.View.Node != nil && inTime {
+	if result.Action.Verb == drain.Read && (result.View.List != nil || (result.View.Part != nil && len(result.Action.Scope.Allocs) > 0)) && result.View.Node != nil && inTime {
 		w.readAt = result.Action.At
 	}
 }
@@ -292,7 +292,7 @@ func (w *world) checkStanding() {
 }
 
 func (w *world) checkAction(action drain.Action) {
-	if action.Verb == drain.Read || action.Verb == drain.Ask || action.Verb == drain.Inquire || action.Verb == drain.Foresee {
+	if action.Verb == drain.Read || action.Verb == drain.Watch || action.Verb == drain.Ask || action.Verb == drain.Inquire || action.Verb == drain.Foresee {
 		return
 	}
 	a := w.find(action.Alloc.ID)

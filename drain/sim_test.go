@@ -169,6 +169,9 @@ func simulate(seed uint64, prepare func(*world)) *world {
 		w.crowd()
 	}
 	prepare(w)
+	if seed%4 == 1 {
+		w.growHistory()
+	}
 	for range 1 + w.random.IntN(4) {
 		w.submitRandomJob()
 	}

@@ -1,6 +1,7 @@
 package drain_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -64,6 +65,7 @@ type world struct {
 	// watchedAt is when the blocking queries for the list and the node were sent.
 	watchedAt  map[bool]drain.Instant
 	publishing map[bool]bool
+	heaviness
 
 	// terse leaves all but an allocation's last confirmation out of the lines.
 	recording, terse bool
@@ -83,7 +85,9 @@ func newWorld() *world {
 func (w *world) endBlockingQueries() {
 	w.after(45*time.Second, func() {
 		w.publish(true)
-		w.publish(false)
+		if w.publish(false); w.heavy && w.node.Eligible {
+			w.publishFromAFollower()
+		}
 		w.endBlockingQueries()
 	})
 }
@@ -151,12 +155,16 @@ func (w *world) publish(node bool) {
 	if w.machine == nil || w.publishing[node] {
 		return
 	}
+	if !node && w.heavy && w.listedFor == w.machine {
+		w.stir()
+		return
+	}
 	w.publishing[node] = true
 	w.after(time.Millisecond, func() {
 		w.publishing[node] = false
 		view, machine := drain.View{AskedAt: w.watchedAt[node]}, w.machine
 		if node {
-			view.Node = w.readNode()
+			view.Node, view.Quiet = w.readNode(), w.heavy
 		} else {
 			view.List = w.readList(false)
 		}
@@ -165,7 +173,10 @@ func (w *world) publish(node bool) {
 		}
 		w.after(w.latency()+w.slowness(view), func() {
 			if machine != nil && w.machine == machine {
-				w.watchedAt[node] = w.now
+				if w.watchedAt[node] = w.now; !node {
+					w.listedFor = machine
+				}
+				view.Heavy = w.heavy && w.listedFor == machine
 				machine.Observe(w.now, view)
 				w.step()
 			}
@@ -186,6 +197,14 @@ var errReset = errors.New("connection reset")
 // its result may be an error even so, or late, or missing.
 func (w *world) call(action drain.Action) {
 	machine := w.machine
+	if action.Wait > 0 && w.find(action.Alloc.ID).record.Index <= action.Alloc.Index && !w.find(action.Alloc.ID).collected && w.now < action.At.Add(action.Wait) {
+		w.after(100*time.Millisecond, func() {
+			if w.machine == machine {
+				w.call(action)
+			}
+		})
+		return
+	}
 	w.after(min(w.latency(), action.Timeout), func() {
 		state := max(w.down[string(action.Verb)], w.down[action.Source])
 		if action.Source == "" || slices.Contains(asksNomad, action.Source) {
@@ -228,9 +247,14 @@ func (w *world) apply(result *drain.Result) {
 	switch action.Verb {
 	case drain.Read:
 		result.View = drain.View{AskedAt: action.At, Node: w.readNode()}
-		if !action.NodeOnly {
+		if action.Scope != nil {
+			result.View.Part = w.readScope(*action.Scope)
+		}
+		if !action.NodeOnly && result.View.Part == nil {
 			result.View.List = w.readList(action.Prove)
 		}
+	case drain.Watch:
+		result.View = drain.View{AskedAt: action.At, Part: cmp.Or(w.readScope(drain.Scope{Allocs: []drain.Ref{action.Alloc.Ref()}}), &drain.Part{})}
 	case drain.Ask:
 		result.Findings = w.witness(action.Source, action.Query)
 	case drain.Clear:

@@ -22,6 +22,8 @@ type tracked struct {
 	// unsaved is set while the journal lacks its latest form.
 	unsaved  bool
 	findings map[string]*finding
+	// askedAt is when its record was last asked for, and fetchedAt when one last came by itself.
+	askedAt, fetchedAt Instant
 
 	// Each of these is when a condition became true, and zero while it is false.
 	hiddenAt   Instant // see hidden
@@ -89,6 +91,10 @@ func (m *Machine) over(t *tracked) bool {
 			return true
 		}
 	}
+	return m.runnerIsDone(t)
+}
+
+func (m *Machine) runnerIsDone(t *tracked) bool {
 	return slices.ContainsFunc(m.sources, func(s Source) bool { return s.Runner && t.goneFrom(s) })
 }
 

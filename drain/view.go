@@ -2,13 +2,36 @@ package drain
 
 import "time"
 
-// View is an answer from a consistent read of Nomad's servers. Either part may
-// be missing.
+// View is an answer from Nomad's servers. Any part may be missing.
 type View struct {
 	// AskedAt is when the request was sent, not when the answer came.
 	AskedAt Instant
 	Node    *Node
 	List    *List
+	Part    *Part
+
+	// The rest says how the list is being watched. Stale is set if this one may come from
+	// a server that lags. Quiet is set while the watch is in order, but need not answer for
+	// minutes. Heavy is set while the list costs too much to be read at each change.
+	Stale, Quiet, Heavy bool
+	// Stirred is set if the client has just changed something on the host.
+	Stirred bool
+}
+
+// Scope limits a read to some allocations, in place of a heavy list. A reader that
+// cannot show them all gives the whole list after all.
+type Scope struct {
+	Allocs []Ref
+	// PlacedAfter, if set, also asks for those that were created at a later index and are not Known.
+	PlacedAfter uint64
+	Known       map[string]bool
+}
+
+// Part is some of this node's allocations, each read consistently.
+type Part struct {
+	Allocs []Alloc
+	// PlacedUpTo answers [Scope.PlacedAfter], and is the one to ask with next.
+	PlacedUpTo uint64
 }
 
 // Node is the servers' record of this node.

@@ -91,7 +91,6 @@ func (m *Machine) askWitnesses() {
 	if m.listRead.gotAt == 0 || m.nodeRead.gotAt == 0 {
 		return
 	}
-	var known map[string]bool
 	ask := func(source Source, key callKey, question func(Source) (Query, time.Duration)) {
 		if m.busy(key) {
 			return
@@ -104,13 +103,7 @@ func (m *Machine) askWitnesses() {
 		if m.call(key).doneAt >= m.askFrom && !m.readyOrWake(key, pause) {
 			return
 		}
-		if known == nil {
-			known = make(map[string]bool, len(m.sorted))
-			for _, t := range m.sorted {
-				known[t.ID] = true
-			}
-		}
-		query.Known = known
+		query.Known = m.knownIDs()
 		timeout := witnessTimeout
 		if !source.Local {
 			timeout = nomadTimeout

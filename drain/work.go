@@ -23,7 +23,8 @@ type Verb string
 
 // The verbs, with the fields of [Action] and [Result] that each uses.
 const (
-	Read       Verb = "read"        // Prove, NodeOnly; View, with the node read before the list
+	Read       Verb = "read"        // Prove, NodeOnly, Scope; View, with the node read before the list or the part
+	Watch      Verb = "watch"       // Alloc, Wait; View, whose part is empty if the servers do not show it
 	Ask        Verb = "ask"         // Source, Query; Findings
 	Clear      Verb = "clear"       // Source, Alloc, Leftover
 	StartDrain Verb = "start-drain" // Order
@@ -47,6 +48,9 @@ type Action struct {
 	Prove bool
 	// NodeOnly leaves the list out of a Read.
 	NodeOnly bool
+	Scope    *Scope
+	// Wait is how long a Watch may wait for the allocation to change.
+	Wait time.Duration
 	// SkipDelay has a Stop leave out the shutdown_delay, or what is left of it.
 	SkipDelay bool
 	Source    string
@@ -57,6 +61,8 @@ type Action struct {
 	Order     Order
 
 	key callKey
+	// glance is set on a Read that only shows whether the servers answer.
+	glance bool
 }
 
 // Order is a drain request to Nomad.

@@ -35,6 +35,9 @@ type Node interface {
 	Facts() Facts
 	ReadNode(context.Context) (drain.Node, error)
 	Read(ctx context.Context, askedAt drain.Instant, prove bool) (drain.View, error)
+	// ReadScope and Watch read single allocations, where the whole list is heavy.
+	ReadScope(ctx context.Context, askedAt drain.Instant, prove bool, scope drain.Scope) (drain.View, error)
+	Watch(ctx context.Context, askedAt drain.Instant, alloc drain.Alloc, wait time.Duration) (drain.View, error)
 	// Follow delivers each change of the node or its allocations until the context ends.
 	Follow(ctx context.Context, now func() drain.Instant, deliver func(drain.View, error))
 	Inquire(context.Context, drain.Alloc) (drain.Group, error)

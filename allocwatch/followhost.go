@@ -1,0 +1,91 @@
+package allocwatch
+
+import (
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+
+	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/bounded"
+)
+
+const (
+	// Changes on the host come in bursts, and are passed on at most this often.
+	stirInService = time.Second
+	stirOut       = 100 * time.Millisecond
+	// blindEvery stands in for them where the client's directories cannot be watched.
+	blindEvery = 20 * time.Second
+)
+
+// followHost tells when the client has done something. It makes a directory for each
+// new allocation, and writes its state.db whenever one changes. Both are only hints.
+func (f *follower) followHost(ctx context.Context) {
+	var events <-chan fsnotify.Event
+	var losses <-chan error
+	var blind, pause <-chan time.Time
+	if watcher, err := bounded.Get(f.host.StateDir, diskWait, f.watchHost); err == nil {
+		defer func() { _ = watcher.Close() }()
+		events, losses = watcher.Events, watcher.Errors
+	} else {
+		blind = time.Tick(blindEvery)
+	}
+	var arrived []drain.Ref
+	for stirred := false; ; {
+		select {
+		case event := <-events:
+			if id := filepath.Base(event.Name); event.Has(fsnotify.Create) && allocID.MatchString(id) {
+				arrived = append(arrived, drain.Ref{ID: id})
+			}
+			stirred = true
+		case <-losses:
+			stirred = true
+		case <-blind:
+			stirred = true
+		case <-pause:
+			pause = nil
+		case <-ctx.Done():
+			return
+		}
+		if stirred && pause == nil {
+			f.stir(ctx, arrived)
+			if stirred, arrived, pause = false, nil, time.After(stirInService); f.spell.Load().out {
+				pause = time.After(stirOut)
+			}
+		}
+	}
+}
+
+func (f *follower) watchHost() (*fsnotify.Watcher, error) {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range []string{f.host.AllocDir, f.host.StateDir} {
+		if !filepath.IsAbs(dir) {
+			err = errNoStore
+		} else if err == nil {
+			err = watcher.Add(dir)
+		}
+	}
+	if err != nil {
+		_ = watcher.Close()
+		return nil, err
+	}
+	return watcher, nil
+}
+
+// stir also fetches the new allocations, unless the list will show them, so that a sweep knows them.
+func (f *follower) stir(ctx context.Context, arrived []drain.Ref) {
+	f.noteChange()
+	if f.listed.Load() && !f.heavy.Load() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, blockSlack)
+	defer cancel()
+	askedAt := f.now()
+	// The roll shows one that this misses.
+	allocs, _ := f.readEach(ctx, arrived)
+	f.deliver(drain.View{AskedAt: askedAt, Part: &drain.Part{Allocs: allocs}, Stirred: true}, nil)
+}
