@@ -24,10 +24,13 @@ func (n *Node) Read(ctx context.Context, askedAt drain.Instant, prove bool) (dra
 	if err != nil {
 		return drain.View{}, err
 	}
-	list, _, err := n.queryList(ctx, api.QueryOptions{})
+	// A read that is under way began before the node was read.
+	n.lists.Forget(ownList)
+	whole, err := n.shareList(ctx, askedAt)
 	if err != nil {
 		return drain.View{}, err
 	}
+	list := whole.List
 	if prove {
 		// A policy may change between any two requests.
 		if gap == "" {
@@ -39,6 +42,24 @@ func (n *Node) Read(ctx context.Context, askedAt drain.Instant, prove bool) (dra
 		list.Whole, list.Gap = gap == "", gap
 	}
 	return drain.View{AskedAt: askedAt, Node: &node, List: &list}, nil
+}
+
+const ownList = "allocations"
+
+type sizedList struct {
+	drain.List
+	askedAt drain.Instant
+	bytes   int64
+}
+
+// shareList reads the list, or joins a read that is under way. Nomad's client holds each answer whole in memory.
+func (n *Node) shareList(ctx context.Context, askedAt drain.Instant) (sizedList, error) {
+	shared, err, _ := n.lists.Do(ownList, func() (any, error) {
+		list, bytes, err := n.queryList(ctx, api.QueryOptions{})
+		return sizedList{list, askedAt, bytes}, err
+	})
+	list, _ := shared.(sizedList)
+	return list, err
 }
 
 // queryList also gives the answer's size in bytes.

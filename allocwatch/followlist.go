@@ -24,6 +24,7 @@ const (
 	longestRest = time.Hour
 	// quietBlockFor is the longest wait that Nomad allows.
 	quietBlockFor = 5 * time.Minute
+	startLag      = 100 * time.Millisecond
 	// listTimeout bounds the transfer of a heavy list.
 	listTimeout = 5 * time.Minute
 )
@@ -55,6 +56,8 @@ func (c *listCost) charge(askedAt, now drain.Instant, bytes int64, unchanged boo
 // rests on it, so any server may answer. A heavy one is not read at all while the node is out.
 func (f *follower) followList(ctx context.Context) {
 	var cost listCost
+	// An agent that starts reads the list by itself, and a heavy one is then still under way.
+	_ = bootclock.Sleep(ctx, startLag)
 	for round := newRounds(); ctx.Err() == nil; {
 		spell, first := f.spell.Load(), round.index == 0
 		options, queryCtx := api.QueryOptions{WaitIndex: round.index, WaitTime: blockFor}, spell.over
@@ -76,14 +79,10 @@ func (f *follower) followList(ctx context.Context) {
 			options.WaitTime, options.AllowStale = quietBlockFor, true
 		}
 
-		timeout := options.WaitTime + options.WaitTime/16 + blockSlack
-		if f.heavy.Load() {
-			timeout = listTimeout
+		list, err := f.ask(queryCtx, options)
+		if err == nil {
+			cost.charge(list.askedAt, f.now(), list.bytes, list.Index == round.index)
 		}
-		askedAt := f.now()
-		timedCtx, cancel := context.WithTimeout(queryCtx, timeout)
-		list, bytes, err := f.queryList(timedCtx, options)
-		cancel()
 		switch {
 		case queryCtx.Err() != nil:
 			continue
@@ -96,12 +95,25 @@ func (f *follower) followList(ctx context.Context) {
 			continue
 		default:
 			f.listed.Store(true)
-			f.heavy.Store(bytes > heavyList)
-			cost.charge(askedAt, f.now(), bytes, list.Index == round.index)
-			f.deliver(drain.View{AskedAt: askedAt, List: &list, Stale: options.AllowStale}, nil)
+			f.heavy.Store(list.bytes > heavyList)
+			f.deliver(drain.View{AskedAt: list.askedAt, List: &list.List, Stale: options.AllowStale}, nil)
 		}
-		_ = bootclock.Sleep(ctx, round.pause(list.Index, f.now().Sub(askedAt), err))
+		_ = bootclock.Sleep(ctx, round.pause(list.Index, f.now().Sub(list.askedAt), err))
 	}
+}
+
+func (f *follower) ask(ctx context.Context, options api.QueryOptions) (sizedList, error) {
+	timeout, askedAt := options.WaitTime+options.WaitTime/16+blockSlack, f.now()
+	if f.heavy.Load() {
+		timeout = listTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if options.WaitIndex == 0 && !options.AllowStale {
+		return f.shareList(ctx, askedAt)
+	}
+	list, bytes, err := f.queryList(ctx, options)
+	return sizedList{list, askedAt, bytes}, err
 }
 
 // rest waits until the list is worth its cost again, and reports false if the context ends first.

@@ -31,7 +31,7 @@ type Node struct {
 	host   Host
 	facts  atomic.Pointer[Facts]
 	store  *clientStore
-	// lists shares one read of the node list among the forecasts that need it at once.
+	// lists shares one read of a long list among those that need it at once.
 	lists    *singleflight.Group
 	users    *volumeUsers
 	suspects *suspects

@@ -2,6 +2,7 @@ package drain_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -91,5 +92,48 @@ func TestAWitnessThatNeverAnswersDoesNotFillTheJournal(t *testing.T) {
 	_, oldest := w.remembered["a4"]
 	if told := strings.Count(strings.Join(w.lines, "\n"), "[warning/forgotten]"); len(w.remembered) != 3+bound || told != 2 || oldest {
 		t.Errorf("the journal holds %d allocations, the oldest (%t) among them, and %d were told of", len(w.remembered), oldest, told)
+	}
+}
+
+func TestSettledHistoryCostsNothingUntilALeftoverShows(t *testing.T) {
+	w := newWorld()
+	w.growHistory()
+	w.submit(newJob("web", drain.Service), 3, 0)
+	w.startAgent()
+	w.run(time.Minute, nil)
+	asked := w.asked
+	if w.run(time.Hour, nil); w.machine.Retired() != 12 || w.asked != asked {
+		t.Fatalf("%d allocations are retired, and a quiet hour took %d calls", w.machine.Retired(), w.asked-asked)
+	}
+
+	first := w.allocs[0]
+	first.leave("docker", "container", "exited", drain.Removed)
+	w.drainToVerdict(drain.Request{Force: true})
+	if !w.state.Verdict.Clear || len(first.traces) > 0 || w.broken != "" {
+		t.Errorf("the drain left %v, with %+v; %s", first.traces, w.state.Verdict, w.broken)
+	}
+
+	w.operatorCancels(true)
+	w.run(time.Minute, nil)
+	w.collectGarbage()
+	w.submit(newJob("api", drain.Service), 1, 0)
+	if w.run(10*time.Minute, nil); w.machine.Retired() != 0 || len(w.remembered) != 1 {
+		t.Errorf("after the collection %d are retired, and the journal has %d", w.machine.Retired(), len(w.remembered))
+	}
+}
+
+func TestANewWitnessIsAskedAboutSettledHistory(t *testing.T) {
+	w := newWorld()
+	w.growHistory()
+	w.startAgent()
+	w.run(time.Minute, nil)
+	sources := w.sources()
+	if w.machine.Configure(w.settings, sources); w.machine.Retired() != 12 {
+		t.Errorf("with the same witnesses %d stay retired", w.machine.Retired())
+	}
+	sources = append(sources, drain.Source{Name: "new", Confirms: []drain.Confirmation{drain.Deregistered}, Covers: func(drain.Alloc) bool { return true }})
+	w.machine.Configure(w.settings, sources)
+	if !slices.ContainsFunc(w.machine.Step(w.now).Actions, func(a drain.Action) bool { return a.Source == "new" && len(a.Query.Allocs) == 12 }) {
+		t.Error("the new witness was not asked")
 	}
 }

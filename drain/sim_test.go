@@ -427,6 +427,11 @@ func TestTheSimulatorCatchesBrokenRules(t *testing.T) {
 				work.Actions[i].SkipDelay = action.Verb == drain.Stop
 			}
 		}},
+		{name: "a heavy list's records are not read again before a stop", rule: "finished batch touched", result: func(r *drain.Result) {
+			if r.View.Part != nil {
+				r.View.Part.Allocs = nil
+			}
+		}},
 		{name: "a doubt reads as gone", rule: "false c", result: func(r *drain.Result) { r.Findings.Doubts = nil }},
 		{name: "an error reads as gone", rule: "false c", result: func(r *drain.Result) {
 			if r.Action.Verb == drain.Ask {

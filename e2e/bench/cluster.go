@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 )
 
@@ -51,6 +53,27 @@ func (b *bench) reset() {
 		left, _ := os.ReadDir(b.node.DataDir + "/alloc")
 		return len(b.node.Allocs())+len(b.other.Allocs())+len(left) == 0
 	})
+}
+
+// newJournal gives drainhold an empty state directory on a real disk, until the returned function is called.
+func (b *bench) newJournal() (remove func()) {
+	const disk = "/var/tmp"
+	var fs unix.Statfs_t
+	if b.Must(unix.Statfs(disk, &fs)); fs.Type == unix.TMPFS_MAGIC {
+		b.Fatalf("%s is in memory, and the journal needs a real disk there", disk)
+	}
+	dir, err := os.MkdirTemp(disk, "drainhold-bench")
+	b.Must(err)
+	former := b.node.StateDir
+	use := func(dir string) {
+		b.node.StateDir = dir
+		b.node.Setenv("DRAINHOLD_STATE_DIR", dir)
+	}
+	use(dir)
+	return func() {
+		use(former)
+		b.Must(os.RemoveAll(dir))
+	}
 }
 
 // startAgent starts the service, as every installed node has it.

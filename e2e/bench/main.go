@@ -20,6 +20,7 @@ type part struct {
 var parts = []part{
 	{"forced", (*bench).forced}, {"paced", (*bench).paced}, {"open", (*bench).openOnEmpty}, {"verdict", (*bench).verdictLatency},
 	{"idle", (*bench).idle}, {"scale", (*bench).scale}, {"replay", (*bench).replayed}, {"cycles", (*bench).cycles},
+	{"names", (*bench).manyNames}, {"live", (*bench).manyLive}, {"largejob", (*bench).largeJob}, {"history", (*bench).history},
 }
 
 // bench is the cluster, and the node that is drained.
@@ -29,9 +30,6 @@ type bench struct {
 	// jobs counts the jobs so far, so that each has a name of its own.
 	jobs int
 }
-
-// roomy lets a client take a hundred tasks, and keeps it from collecting any in the middle of a run.
-const roomy = "client {\n  gc_max_allocs = 5000\n}\n"
 
 func main() {
 	wanted := os.Args[1:]
@@ -45,14 +43,16 @@ func main() {
 			os.Exit(2)
 		}
 	}
-	lab.Main(lab.Options{NeedDocker: true, ClientHCL: roomy, Timeout: time.Hour}, func(l *lab.Lab) {
+	lab.Main(lab.Options{NeedDocker: true, Timeout: 2 * time.Hour}, func(l *lab.Lab) {
 		b := &bench{Lab: l, node: l.Clients[0], other: l.Clients[1]}
 		l.Build("cmd/drainhold")
 		fmt.Printf("Nomad %s. Times are median (least to most).\n", l.NomadVersion)
 		for _, p := range parts {
 			if len(wanted) == 0 || slices.Contains(wanted, p.name) {
 				fmt.Printf("\n== %s\n", p.name)
+				remove := b.newJournal()
 				p.run(b)
+				remove()
 			}
 		}
 	})

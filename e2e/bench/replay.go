@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -78,10 +79,11 @@ func (b *bench) replayed() {
 		r.self = bytes.ReplaceAll(r.self, []byte(b.node.DataDir), []byte(dataDir))
 		server := httptest.NewServer(r.routes(nodePath))
 		b.node.Setenv("NOMAD_ADDR", server.URL)
-		b.node.Setenv("DRAINHOLD_STATE_DIR", filepath.Join(dataDir, "drainhold"))
+		remove := b.newJournal()
 
 		used := b.weighDrain(fmt.Sprintf("replayed at %.1f kB each", float64(len(running))/1000), count, func() int { return int(r.requests.Load()) })
 		server.Close()
+		remove()
 		if len(r.done) != count {
 			b.Fatalf("the verdict came with %d of %d allocations complete", len(r.done), count)
 		} else if count == 1000 {
@@ -103,7 +105,8 @@ func (r *replay) answer(body func(*http.Request) [][]byte) http.HandlerFunc {
 		r.requests.Add(1)
 		past, _ := strconv.ParseUint(request.URL.Query().Get("index"), 10, 64)
 		r.mu.Lock()
-		for r.index <= past {
+		// The recorded allocations keep their own indexes, so a watch of one waits for its end.
+		for id := request.PathValue("id"); (id == "" && r.index <= past) || (id != "" && past != 0 && !r.done[id]); {
 			changed := r.changed
 			r.mu.Unlock()
 			select {
@@ -147,6 +150,12 @@ func (r *replay) routes(nodePath string) http.Handler {
 		pieces[len(pieces)-1] = []byte("]")
 		return pieces
 	}))
+	mux.Handle("GET /v1/allocations", fixed(fmt.Sprintf(`[{"ID": %q, "NodeID": %q}]`, r.ids[0], path.Base(nodePath))))
+	mux.Handle("GET /v1/allocation/{id}", r.answer(func(request *http.Request) [][]byte {
+		id := request.PathValue("id")
+		return [][]byte{states[r.done[id]][id]}
+	}))
+	mux.Handle("GET /v1/job/{id}/services", fixed("[]"))
 	mux.Handle("PUT "+nodePath+"/drain", r.answer(func(request *http.Request) [][]byte {
 		var order struct{ Meta map[string]string }
 		_ = json.NewDecoder(request.Body).Decode(&order)

@@ -48,7 +48,7 @@ func (b *bench) forced() {
 	for _, c := range []struct {
 		count  int
 		target float64
-	}{{3, 0.5}, {20, 0.8}} {
+	}{{3, 0.5}, {20, 0.5}} {
 		stock, ours := b.inTurn(rounds, func() { b.place(false, lab.Job{Count: c.count}) }, "-force")
 		var floor samples
 		for range rounds {

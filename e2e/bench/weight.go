@@ -44,6 +44,7 @@ func (b *bench) idle() {
 
 	time.Sleep(idleWarmUp)
 	before, requests, files, logged := b.usageOf(agent), len(proxy.Requests("")), stateFiles(), agent.Stderr()
+	all, lists := proxy.Meter(""), proxy.Meter(`/v1/node/.*/allocations$`)
 	time.Sleep(idleWindow)
 	after := b.usageOf(agent)
 	share := 100 * (after.cpu - before.cpu).Seconds() / idleWindow.Seconds()
@@ -51,6 +52,11 @@ func (b *bench) idle() {
 	wrote := stateFiles() != files || agent.Stderr() != logged
 	fmt.Printf("beside 30 allocations for %s: %.1f MiB resident, target 25 %s; %.3f%% of a core, target 0.2 %s; %.1f requests a minute, target 6 %s; wrote to its state or log: %v\n",
 		idleWindow, after.residentMiB, met(after.residentMiB <= 25), share, met(share <= 0.2), rate, met(rate <= 6), wrote)
+	// The window is too short for the list, which an idle agent reads at this rate whatever its size.
+	const listRate = 150
+	fleet := 5000 * (float64(all().Bytes-lists().Bytes)/idleWindow.Seconds() + listRate) / 1e6
+	fmt.Printf("5,000 such agents, if the leader answered everything: %.2f MB/s, target 2 %s; in the window one read %d bytes, %d of them the list\n",
+		fleet, met(fleet <= 2), all().Bytes, lists().Bytes)
 }
 
 // weighDrain runs one forced drain through a new agent, and prints what that cost.

@@ -139,6 +139,7 @@ var packages = map[string]row{
 	"e2e":                               {room: tests},
 	"e2e/bench":                         {room: tests},
 	"e2e/clouds":                        {room: tests},
+	"e2e/costs":                         {room: tests},
 	"e2e/demo":                          {room: tests},
 	"e2e/drains":                        {room: tests},
 	"e2e/faults":                        {room: tests},

@@ -33,6 +33,8 @@ type Request struct {
 	Method, Path string
 	Query        url.Values
 	Body         string
+	// Replied counts the bytes of its answer so far.
+	Replied int64
 }
 
 // A Fault handles a request in place of the real API, which it may call as next.
@@ -104,13 +106,51 @@ func (p *Proxy) admit(r *http.Request, handler http.Handler) http.Handler {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.requests = append(p.requests, Request{time.Now(), r.Method, r.URL.Path, r.URL.Query(), string(body)})
+	number := len(p.requests)
+	p.requests = append(p.requests, Request{Time: time.Now(), Method: r.Method, Path: r.URL.Path, Query: r.URL.Query(), Body: string(body)})
 	for _, rule := range slices.Backward(p.rules) {
 		if next := handler; rule.pattern.MatchString(r.Method + " " + r.URL.Path) {
 			handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { rule.fault(w, r, next) })
 		}
 	}
-	return handler
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handler.ServeHTTP(countedReply{w, p, number}, r) })
+}
+
+type countedReply struct {
+	http.ResponseWriter
+	proxy   *Proxy
+	request int
+}
+
+func (c countedReply) Write(data []byte) (int, error) {
+	c.proxy.mu.Lock()
+	c.proxy.requests[c.request].Replied += int64(len(data))
+	c.proxy.mu.Unlock()
+	return c.ResponseWriter.Write(data)
+}
+
+// Unwrap lets a reply be flushed.
+func (c countedReply) Unwrap() http.ResponseWriter { return c.ResponseWriter }
+
+// Traffic is what has passed a proxy.
+type Traffic struct {
+	Requests int
+	Bytes    int64
+}
+
+// Meter returns a function that gives the traffic from now on, for a pattern as in On.
+func (p *Proxy) Meter(pattern string) func() Traffic {
+	total := func() (t Traffic) {
+		for _, request := range p.Requests(pattern) {
+			t.Requests, t.Bytes = t.Requests+1, t.Bytes+request.Replied
+		}
+		return t
+	}
+	before := total()
+	return func() Traffic {
+		now := total()
+		return Traffic{now.Requests - before.Requests, now.Bytes - before.Bytes}
+	}
 }
 
 // On applies a fault to later requests whose method and path match a regular expression, such as
