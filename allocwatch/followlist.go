@@ -24,7 +24,7 @@ const (
 	longestRest = time.Hour
 	// quietBlockFor is the longest wait that Nomad allows.
 	quietBlockFor = 5 * time.Minute
-	startLag      = 100 * time.Millisecond
+	startLag      = 300 * time.Millisecond
 	// listTimeout bounds the transfer of a heavy list.
 	listTimeout = 5 * time.Minute
 )
