@@ -85,7 +85,9 @@ func newWorld() *world {
 func (w *world) endBlockingQueries() {
 	w.after(45*time.Second, func() {
 		w.publish(true)
-		if w.publish(false); w.heavy && w.node.Eligible {
+		if !w.heavy || w.listedFor != w.machine {
+			w.publish(false)
+		} else if w.node.Eligible {
 			w.publishFromAFollower()
 		}
 		w.endBlockingQueries()
