@@ -77,10 +77,7 @@ func (a *Agent) tellCloud(ctx context.Context, action life.Action) error {
 
 func cloudSettings(c config.Cloud) life.CloudSettings {
 	cloud := wiring.CloudSettings(c)
-	if cloud.Watched == "" {
-		return life.CloudSettings{}
-	}
-	return life.CloudSettings{Responses: c.Actions, Ahead: c.DrainAhead, DrainTimeout: c.DrainTimeout, ShutdownLimit: cloud.ShutdownLimit}
+	return life.CloudSettings{Provider: cloud.Watched, Responses: c.Actions, Ahead: c.DrainAhead, DrainTimeout: c.DrainTimeout, ShutdownLimit: cloud.ShutdownLimit}
 }
 
 func (a *Agent) describeNotices() (described []api.Notice) {

@@ -105,7 +105,10 @@ func describe(path string, problems hcl.Diagnostics) error {
 			break
 		}
 		text := cmp.Or(problem.Detail, problem.Summary)
-		if key := quotedKey.FindStringSubmatch(text); key != nil && !strings.Contains(text, "Did you mean") {
+		if key := quotedKey.FindStringSubmatch(text); key != nil && key[1] == "spot" {
+			// HCL would suggest "stop", which is another notice.
+			text = `A spot interruption is called "preemption", in the cloud's actions block.`
+		} else if key != nil && !strings.Contains(text, "Did you mean") {
 			homes := rootSection(&Config{}).homes("at the top level", map[string][]string{})[strings.ReplaceAll(strings.ToLower(key[1]), "-", "_")]
 			slices.Sort(homes)
 			if key[1] == "token" {

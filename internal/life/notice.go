@@ -97,6 +97,7 @@ type Notice struct {
 
 // CloudSettings say how notices are answered. The zero value is no cloud.
 type CloudSettings struct {
+	Provider  string
 	Responses map[NoticeKind]Response
 	// Ahead is how long before its time a notice is acted on.
 	Ahead time.Duration
@@ -128,6 +129,7 @@ const (
 // NoticeNote is a notice, from when it is first seen until the cloud lists it no more.
 type NoticeNote struct {
 	Notice
+	Provider string      `json:"provider"`
 	Feed     string      `json:"feed"`
 	Stage    NoticeStage `json:"stage"`
 	Response Response    `json:"response"`

@@ -18,6 +18,8 @@ type cloudWatch struct {
 	since   drain.Instant
 	heardAt map[string]drain.Instant
 	calls   map[string]*noticeCalls
+	// undo ends a drain that no notice wants any more.
+	undo asker
 }
 
 // noticeCalls is what is under way for one notice.
@@ -54,6 +56,7 @@ func (m *Machine) answerNotices() {
 		}
 	}
 	m.bindToNotices()
+	m.endUnwantedDrain()
 }
 
 func (m *Machine) answerNotice(n *NoticeNote, c *noticeCalls) {
@@ -184,6 +187,23 @@ func (m *Machine) watchOver(n *NoticeNote, c *noticeCalls) {
 		m.pause(&c.node, noticeRetry<<min(c.refusals-1, 6))
 	case node.Eligible && ((n.OutAt != 0 && node.Index > n.OutAt) || (own.Verdict != nil && own.Verdict.Outcome == drain.OutcomeCancelled)):
 		m.overrule(n)
+	}
+}
+
+// endUnwantedDrain cancels Nomad's drain for a notice that is over, on a node that stays out for another
+// reason. Its deadline would stop work for nothing. A return does this by itself.
+func (m *Machine) endUnwantedDrain() {
+	node, _ := m.rules.Node()
+	if r := m.record; r == nil || !r.State.Request.Notice || r.State.Adopted || r.State.Verdict == nil || r.State.Verdict.Outcome != drain.OutcomeCancelled ||
+		!node.Draining || node.Mark != r.State.ID || m.deaf || m.Phase() != Out || m.drainsForNotice() {
+		m.cloud.undo = asker{}
+		return
+	}
+	if note := &m.mem.Return; note.exists() {
+		note.Ended = true
+	}
+	if _, ok := m.ask(&m.cloud.undo, Action{Verb: EndDrain}); ok {
+		m.pause(&m.cloud.undo, noticeRetry)
 	}
 }
 

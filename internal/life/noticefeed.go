@@ -25,7 +25,7 @@ func (m *Machine) Notices() []NoticeNote { return m.mem.Notices }
 // Hear takes the whole answer of one of the cloud's feeds, with the moment at which it was asked for.
 // A feed that fails is not heard, so its silence withdraws nothing.
 func (m *Machine) Hear(feed string, asked drain.Instant, listed []Notice) {
-	if m.settings.Cloud.Responses == nil || asked < m.cloud.heardAt[feed] {
+	if m.settings.Cloud.Provider == "" || asked < m.cloud.heardAt[feed] {
 		return
 	}
 	m.cloud.heardAt[feed] = asked
@@ -33,7 +33,7 @@ func (m *Machine) Hear(feed string, asked drain.Instant, listed []Notice) {
 		return n.Feed == feed && !slices.ContainsFunc(listed, func(other Notice) bool { return other.ID == n.ID && other.Kind == n.Kind })
 	})
 	for _, notice := range listed {
-		m.takeNotice(NoticeNote{Notice: notice, Feed: feed, Stage: Noted, Boot: m.boot, SeenAt: asked, ActsAt: drain.Never})
+		m.takeNotice(NoticeNote{Notice: notice, Provider: m.settings.Cloud.Provider, Feed: feed, Stage: Noted, Boot: m.boot, SeenAt: asked, ActsAt: drain.Never})
 	}
 }
 
@@ -135,7 +135,7 @@ func (m *Machine) unheardOf(n NoticeNote) bool {
 
 // expireNotices ends those that no feed will withdraw.
 func (m *Machine) expireNotices() {
-	m.dropNotices("is dropped: the cloud is no longer watched", func(NoticeNote) bool { return m.settings.Cloud.Responses == nil })
+	m.dropNotices("is dropped: the cloud is no longer watched", func(n NoticeNote) bool { return n.Provider != m.settings.Cloud.Provider })
 	m.dropNotices("is dropped: the metadata service has long been silent", m.unheardOf)
 	for i := range m.mem.Notices {
 		if n := &m.mem.Notices[i]; n.Boot == m.boot && n.Stage != Passed && m.passed(*n) {

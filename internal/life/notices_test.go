@@ -209,3 +209,15 @@ func TestADrainThatCouldBeginOnlyLateIsNotForced(t *testing.T) {
 	state, _ := h.currentDrain()
 	h.want(t, state.Begun && !state.Request.CloudLimit && h.wanted(drain.Service) >= 0, "a drain that leaves the service its time")
 }
+
+func TestAWithdrawnNoticeLeavesTheWorkOnANodeThatWasIneligible(t *testing.T) {
+	h := calmHost(t)
+	h.pinned = true
+	_ = h.setEligible(false)
+	notice := h.give(life.ScaleIn, 0, false)
+	h.run(20 * time.Second)
+	h.want(t, h.node.Draining, "a drain")
+	h.withdraw(notice)
+	h.run(time.Hour)
+	h.want(t, !h.node.Eligible && !h.node.Draining && h.wanted(drain.Service) >= 0, "the node as it was")
+}

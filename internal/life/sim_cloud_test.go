@@ -26,7 +26,7 @@ type cloud struct {
 func cloudSettings() life.CloudSettings {
 	responses := life.DefaultResponses()
 	responses[life.Rebalance] = life.Ineligible
-	return life.CloudSettings{Responses: responses, Ahead: drainAhead, DrainTimeout: noticeTimeout}
+	return life.CloudSettings{Provider: "cloud", Responses: responses, Ahead: drainAhead, DrainTimeout: noticeTimeout}
 }
 
 // pollCloud passes on only what the agent's watch would.
