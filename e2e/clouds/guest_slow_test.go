@@ -29,27 +29,45 @@ func watchedGuest(l *lab.Lab, provider, more string) (*lab.Guest, *fake) {
 	return g, f
 }
 
+// registered returns the guest's services in Nomad and in Consul's catalog.
+func registered(l *lab.Lab, g *lab.Guest) (names []string) {
+	l.Helper()
+	for _, job := range mixedJobs {
+		inNomad, _, err := l.Nomad.Services().Get(job.Name, nil)
+		l.Must(err)
+		for _, r := range inNomad {
+			if r.NodeID == g.Info().ID {
+				names = append(names, r.ServiceName)
+			}
+		}
+		inConsul, _, err := l.Consul.Catalog().Service(job.Name, "", nil)
+		l.Must(err)
+		for _, entry := range inConsul {
+			if entry.Address == g.IP {
+				names = append(names, entry.ServiceName)
+			}
+		}
+	}
+	return names
+}
+
+func placeMixedJobs(l *lab.Lab, g *lab.Guest) []*nomad.Allocation {
+	l.Helper()
+	g.Place(mixedJobs...)
+	l.Eventually("the four services to be registered", func() bool { return len(registered(l, g)) == 4 })
+	return g.LiveAllocs()
+}
+
 // wantNothingLeft holds from the moment at which the power is cut, since the host can tell nobody after that.
 func wantNothingLeft(l *lab.Lab, g *lab.Guest, allocs []*nomad.Allocation) {
 	l.Helper()
 	for _, alloc := range allocs {
-		if now := l.Alloc(alloc.ID); now.NodeName == g.Name && now.ClientStatus != nomad.AllocClientStatusComplete {
-			l.Errorf("the servers show %s as %s", alloc.Name, now.ClientStatus)
-		}
-		registrations, _, err := l.Nomad.Services().Get(alloc.JobID, nil)
-		l.Must(err)
-		for _, r := range registrations {
-			if r.NodeID == g.Info().ID {
-				l.Errorf("%s is still registered in Nomad", alloc.Name)
-			}
+		if status := l.Alloc(alloc.ID).ClientStatus; status != nomad.AllocClientStatusComplete {
+			l.Errorf("the servers show %s as %s", alloc.Name, status)
 		}
 	}
-	entries, _, err := l.Consul.Catalog().Service("shop", "", nil)
-	l.Must(err)
-	for _, entry := range entries {
-		if entry.Address == g.IP {
-			l.Errorf("%s is still registered in Consul", entry.ServiceID)
-		}
+	if left := registered(l, g); len(left) > 0 {
+		l.Errorf("still registered: %v", left)
 	}
 }
 
@@ -64,13 +82,12 @@ func TestAGuestWhosePowerIsCutAfterANoticeLeavesNothingBehind(t *testing.T) {
 		t.Run(provider, func(t *testing.T) {
 			lab.Run(t, lab.Options{Clients: 1, Consul: true}, func(l *lab.Lab) {
 				g, f := watchedGuest(l, provider, "")
-				allocs := g.Place(mixedJobs...)
+				allocs := placeMixedJobs(l, g)
 
 				c.give(f)
 				time.Sleep(c.limit)
 				g.CutPower()
 
-				l.Logf("%s", g.Journal("-u", "drainhold.service"))
 				wantNothingLeft(l, g, allocs)
 				l.Eventually("the batch work to run again elsewhere", func() bool {
 					return len(l.Events().Node(l.Clients[0].Name).Job("report").Kind(lab.Started)) == 1
@@ -89,7 +106,7 @@ func TestAPoweroffAloneIsBoundByTheCloudsLimit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			lab.Run(t, lab.Options{Clients: 1, Consul: true}, func(l *lab.Lab) {
 				g, f := watchedGuest(l, "gcp", c.setting)
-				allocs := g.Place(mixedJobs...)
+				allocs := placeMixedJobs(l, g)
 				if c.setting != "" {
 					lab.WantText(l, g.Exec("drainhold", "doctor").Stdout, "timeout_too_short", "the cloud gives a shutdown no more than 30s")
 				}
@@ -104,7 +121,6 @@ func TestAPoweroffAloneIsBoundByTheCloudsLimit(t *testing.T) {
 				if g.On() {
 					g.CutPower()
 				}
-				l.Logf("%s", g.Journal("-u", "drainhold.service"))
 				wantNothingLeft(l, g, allocs)
 			})
 		})

@@ -71,6 +71,8 @@ func (h host) doctor(args ...string) (report api.DoctorReport) {
 		h.Fatalf("doctor printed %q and %q: %v", result.Stdout, result.Stderr, err)
 	}
 	result.WantExit(map[string]int{"ok": 0, "warning": 1, "critical": 2}[report.Status])
+	// The machine that runs the tests may be in a cloud.
+	report.Findings = slices.DeleteFunc(report.Findings, func(f api.Finding) bool { return f.Code == api.CloudNotWatched })
 	return report
 }
 

@@ -78,6 +78,8 @@ func wantFindings(l *lab.Lab, doctor lab.Result, wanted ...string) {
 	l.Helper()
 	var report api.DoctorReport
 	l.Must(json.Unmarshal([]byte(doctor.Stdout), &report))
+	// The machine that runs the tests may be in a cloud.
+	report.Findings = slices.DeleteFunc(report.Findings, func(f api.Finding) bool { return f.Code == api.CloudNotWatched })
 	if !slices.EqualFunc(report.Findings, wanted, func(f api.Finding, want string) bool {
 		words, isSame := strings.CutPrefix(want, fmt.Sprint(f.Severity, " ", f.Code))
 		return isSame && strings.Contains(f.Message+" "+f.Cure, strings.TrimSpace(words))
