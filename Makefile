@@ -12,9 +12,10 @@ GOTEST := $(GO) run ./e2e/setup/gotest
 
 .PHONY: build test test-all test-unit test-simulator test-lab test-consul setup lint demo bench
 
-# Without gRPC's debug pages the linker can drop unused methods, a fifth of the binary.
+# Without gRPC's debug pages the linker can drop unused methods, a fifth of the binary. Without inlining
+# it is a tenth smaller again. Nearly all of it is resident, on every node.
 build:
-	CGO_ENABLED=0 $(GO) build -tags grpcnotrace -trimpath -o bin/drainhold ./cmd/drainhold
+	CGO_ENABLED=0 $(GO) build -tags grpcnotrace -gcflags=all=-l -trimpath -o bin/drainhold ./cmd/drainhold
 
 # A failed unit test does not hide the lab's results.
 test: setup

@@ -32,7 +32,7 @@ fi
 
 # compile OS ARCH
 compile() {
-	[ -d "$stage/$1-$2" ] || CGO_ENABLED=0 GOOS=$1 GOARCH=$2 "$GO" build -C "$checkout" -tags grpcnotrace "$trimpath" \
+	[ -d "$stage/$1-$2" ] || CGO_ENABLED=0 GOOS=$1 GOARCH=$2 "$GO" build -C "$checkout" -tags grpcnotrace -gcflags=all=-l "$trimpath" \
 		-ldflags "-s -w -X main.version=$VERSION" -o "$stage/$1-$2/" "${programs[@]}"
 }
 

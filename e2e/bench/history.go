@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -25,6 +26,8 @@ type cost struct {
 	lab.Traffic
 	// clientMiB is the peak of Nomad's client.
 	clientMiB float64
+	// stepsIn counts the leftovers that drainhold cleared itself.
+	stepsIn int
 }
 
 // costs are several runs of one command, and print as the one with the median time.
@@ -61,7 +64,7 @@ func (b *bench) weigh(way string, proxy *lab.Proxy, before func(), flags ...stri
 	} else {
 		result = b.node.Drainhold(append([]string{"drain"}, flags...)...).WantExit(0)
 	}
-	spent := cost{result.Took(), traffic(), b.usageOf(b.node.Process).peakMiB}
+	spent := cost{result.Took(), traffic(), b.usageOf(b.node.Process).peakMiB, strings.Count(result.Stdout, "clearing a leftover")}
 	if way != byStock {
 		b.node.WantVacated()
 	}
@@ -157,7 +160,7 @@ func (b *bench) manyLive() {
 			}
 			b.place(false, jobs...)
 			spent := b.weigh(way, proxy, func() { time.Sleep(settle) }, "-force")
-			fmt.Printf("forced drain, %d live and %d system priorities, %s: %s\n", 10*size, size, way, costs{spent})
+			fmt.Printf("forced drain, %d live and %d system priorities, %s: %s; %d leftovers cleared\n", 10*size, size, way, costs{spent}, spent.stepsIn)
 			read = append(read, spent.Bytes)
 			b.reset()
 		}

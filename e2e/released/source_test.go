@@ -95,7 +95,7 @@ var readProduct = sync.OnceValues(func() (*source, error) {
 func goTool(args ...string) ([]byte, error) {
 	cmd := exec.Command("go", args...)
 	// As the product is built, so that the compiled code is shared.
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS="+os.Getenv("GOFLAGS")+" -tags=grpcnotrace -buildvcs=false")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS="+os.Getenv("GOFLAGS")+" -tags=grpcnotrace -gcflags=all=-l -buildvcs=false")
 	output, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		err = fmt.Errorf("go %s: %w\n%s", args[0], err, exit.Stderr)

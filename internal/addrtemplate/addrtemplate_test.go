@@ -26,7 +26,7 @@ func TestTemplatesComeOutAsTheLibrarysDo(t *testing.T) {
 }
 
 func TestNothingMakesTheLinkerKeepEveryMethod(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "env", "CGO_ENABLED=0", "go", "build", "-tags", "grpcnotrace", "-ldflags=-dumpdep",
+	out, err := exec.CommandContext(t.Context(), "env", "CGO_ENABLED=0", "go", "build", "-tags", "grpcnotrace", "-gcflags=all=-l", "-ldflags=-dumpdep",
 		"-o", t.TempDir(), "../../cmd/drainhold").CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %.2000s", err, out)

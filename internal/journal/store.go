@@ -187,14 +187,16 @@ func (s *store) use(memory *os.File) error {
 		}
 		return err
 	}
-	// The pages that the check has mapped would count as resident for good.
-	if info, err := memory.Stat(); err == nil && !fresh {
-		_, _, _ = unix.Syscall(unix.SYS_MADVISE, db.Info().Data, uintptr(info.Size()), unix.MADV_DONTNEED)
-	}
 	if s.db, s.memory = db, memory; !fresh {
+		s.unmap()
 		s.onDisk, _, _ = sumPages(s.content(), db.Info().PageSize, nil)
 	}
 	return nil
+}
+
+// unmap lets go of the pages that were read, which would count as resident for good.
+func (s *store) unmap() {
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, s.db.Info().Data, uintptr(s.content().Size()), unix.MADV_DONTNEED)
 }
 
 var dataBuckets = [][]byte{eventsBucket, drainsBucket, allocsBucket, notesBucket}
@@ -259,6 +261,7 @@ func (s *store) update(write func(*bolt.Tx) error) {
 	err := guard(func() error { return s.db.Update(write) })
 	if err == nil {
 		s.save(s.trouble == nil)
+		s.unmap()
 		return
 	}
 	s.trouble, s.triedAt, s.onDisk = fmt.Errorf("cannot write the journal: %w", err), time.Now(), nil

@@ -87,7 +87,7 @@ func (o *outside) Build(pkg string, binary *[]byte) (err error) {
 		}
 		defer unix.Close(fd)
 		file := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd)
-		if _, err := runInCheckout("env", "CGO_ENABLED=0", "go", "build", "-tags", "grpcnotrace", "-o", file, "./"+pkg); err != nil {
+		if _, err := runInCheckout("env", "CGO_ENABLED=0", "go", "build", "-tags", "grpcnotrace", "-gcflags=all=-l", "-o", file, "./"+pkg); err != nil {
 			return nil, err
 		}
 		return os.ReadFile(file)
