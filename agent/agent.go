@@ -307,7 +307,7 @@ func (a *Agent) settings(host port.Host) life.Settings {
 // checkAddress refuses a command that means another Nomad than the agent's.
 func (a *Agent) checkAddress(address string) error {
 	if own := a.setup.Load().NomadAddress(); address != "" && !config.SameNomad(address, own) {
-		return fmt.Errorf("the running drainhold agent uses Nomad at %s, not %s; unset NOMAD_ADDR and -address, or change the agent's configuration", own, address)
+		return fmt.Errorf(control.OtherNomad+" %s, not %s; unset NOMAD_ADDR and -address, or change the agent's configuration", own, address)
 	}
 	return nil
 }

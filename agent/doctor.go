@@ -21,6 +21,7 @@ func (a *Agent) Doctor(ctx context.Context, nomadAddress string) (doctor.Report,
 	a.lookAtCloud(ctx, doctorLook)
 	_, _, nomadErr := a.reach(ctx)
 	if nomadErr == nil {
+		a.lookAtRoll(ctx)
 		nomadErr = a.awaitJobs(ctx)
 	} else if ctx.Err() == nil && final(nomadErr) {
 		a.complain(nomadProblem, nomadErr)
@@ -64,7 +65,7 @@ func (a examinee) Jobs(ctx context.Context) (node doctor.Node, err error) {
 
 func (a examinee) Faults() doctor.Faults {
 	own := a.problems.byName()
-	f := doctor.Faults{Service: a.role == Service, Problems: own, NomadErr: own[string(nomadProblem)], LockErr: own[string(lockProblem)]}
+	f := doctor.Faults{Service: a.role == Service, Problems: own, NomadErr: own[string(nomadProblem)], LockErr: own[string(lockProblem)], Roll: a.lastRoll()}
 	delete(own, string(nomadProblem))
 	delete(own, string(lockProblem))
 	if f.NomadErr == nil && a.link.Load() == nil {

@@ -6,10 +6,10 @@ import (
 	"fmt"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/fleet"
 	"github.com/drainhold/drainhold/internal/life"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 // TakeTurn implements control.Fleet.
@@ -57,7 +57,7 @@ func (a *Agent) turn(ctx context.Context, request control.TurnRequest) (ticket c
 	return control.Ticket(errand.Ticket), err
 }
 
-func (a *Agent) readSlots(ctx context.Context, nomadAddress string) (all control.FleetSlots, store fleet.Store, err error) {
+func (a *Agent) readSlots(ctx context.Context, nomadAddress string) (all control.FleetSlots, store port.Fleet, err error) {
 	if err := a.checkAddress(nomadAddress); err != nil {
 		return all, nil, err
 	}
@@ -71,8 +71,9 @@ func (a *Agent) readSlots(ctx context.Context, nomadAddress string) (all control
 	}
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	all = control.FleetSlots{Group: a.settings(l.host).Group, MaxConcurrent: c.MaxConcurrent}
-	all.Slots, err = fleet.All(ctx, store, all.Group)
+	own := a.settings(l.host).Group
+	all, err = fleet.Status(ctx, store, own)
+	all.Group, all.MaxConcurrent = own, c.MaxConcurrent
 	return all, store, err
 }
 
@@ -85,24 +86,21 @@ func (a *Agent) Slots(ctx context.Context, nomadAddress string) (control.FleetSl
 // ReleaseSlot implements control.Fleet.
 func (a *Agent) ReleaseSlot(ctx context.Context, node, nomadAddress string) (event drain.Event, err error) {
 	all, store, err := a.readSlots(ctx, nomadAddress)
-	var slots []api.Slot
-	if err == nil {
-		slots, err = fleet.Find(all.Slots, node)
+	if err != nil {
+		return event, err
 	}
+	slots, err := fleet.Find(all.Slots, node)
 	if err != nil {
 		return event, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	for _, slot := range slots {
-		if _, err := fleet.Release(ctx, store, slot.Group, slot.NodeID); final(err) {
-			return event, err
-		} else if err != nil {
-			return event, fmt.Errorf("%w: %w", control.ErrUnconfirmed, err)
-		}
+	text, err := fleet.ReleaseAll(ctx, store, slots)
+	if final(err) {
+		return event, err
+	} else if err != nil {
+		return event, fmt.Errorf("%w: %w", control.ErrUnconfirmed, err)
 	}
-	slot := slots[0]
-	text := fmt.Sprintf("released the fleet slot of %s (%s) in group %s", slot.NodeName, drain.ShortID(slot.NodeID), slot.Group)
-	err = a.change(a.ctx, func() { event = a.life.Released(slot.NodeID, text) })
+	err = a.change(a.ctx, func() { event = a.life.Released(slots[0].NodeID, text) })
 	return event, err
 }

@@ -20,6 +20,8 @@ type vitals struct {
 	// changedAt is a drain.Instant: see health.State.Changed.
 	changedAt atomic.Int64
 	examiner  doctor.Examiner
+	// roll is the fleet's slots and pauses, as last read.
+	roll atomic.Pointer[api.FleetSlots]
 }
 
 // startMonitoring starts all that lets others watch the service.
@@ -32,6 +34,8 @@ func (a *Agent) startMonitoring() {
 	a.tasks.Go(func() { m.Follow(a.ctx, a.wrote.next) })
 	a.tasks.Go(func() { a.vitals.examiner.KeepCurrent(a.ctx) })
 	a.tasks.Go(func() { server.Serve(a.ctx) })
+	a.tasks.Go(a.publishNews)
+	a.tasks.Go(a.surveyRoll)
 }
 
 // Check implements control.Agent.
@@ -62,7 +66,7 @@ func (a *Agent) metricsState() metrics.State {
 	s := metrics.State{
 		Version: a.version, Now: h.Now, Heard: h.Freshness.Heard, Snapshot: h.Snapshot, Outstanding: h.Outstanding(),
 		Report: h.Report, Locked: h.Locked, Check: h.Check, Turn: a.cached.Load().status.Fleet,
-		Feeds: a.setup.Load().watch.Health(), Notices: a.cached.Load().status.Notices,
+		Feeds: a.setup.Load().watch.Health(), Notices: a.cached.Load().status.Notices, Roll: a.lastRoll(),
 	}
 	if l := a.link.Load(); l != nil {
 		s.Witnesses = slices.Collect(maps.Keys(l.witnesses))

@@ -75,8 +75,8 @@ func (a *Agent) performForLife(l *link, linkErr error, action life.Action) (resu
 		var servers []port.Servers
 		servers, result.Err = l.Servers(ctx)
 		result.Quorums = fleet.Quorums(ctx, servers)
-	case life.ReadSlots, life.TakeSlot, life.AwaitSlots, life.FreeSlot:
-		var store port.Store
+	case life.ReadSlots, life.TakeSlot, life.AwaitSlots, life.FreeSlot, life.PauseRoll:
+		var store port.Fleet
 		if store, result.Err = l.Slots(action.Slot.Namespace); result.Err == nil {
 			result = fleet.Perform(ctx, store, action, a.config().Fleet.MaxConcurrent)
 		}

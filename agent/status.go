@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -28,7 +29,11 @@ type cachedState struct {
 	status     control.Status
 	phase      life.Phase
 	returnWait string
-	freshness  drain.Freshness
+	// turnWait is what keeps a turn from going on, or its slot from being given back.
+	turnWait string
+	// lastEnded is the newest drain that has a verdict.
+	lastEnded *api.PastDrain
+	freshness drain.Freshness
 }
 
 func (a *Agent) refreshCache(changed bool) {
@@ -43,6 +48,10 @@ func (a *Agent) refreshCache(changed bool) {
 	}
 	a.problems.set(slotProblem, slotErr)
 	next := &cachedState{at: now, status: a.describe(), phase: a.life.Phase(), returnWait: a.life.ReturnWait(), freshness: a.life.Rules().Freshness()}
+	next.turnWait = cmp.Or(a.life.GateWait(), a.life.SlotKept())
+	if next.lastEnded = next.status.LastDrain; next.lastEnded != nil && next.lastEnded.Verdict == nil {
+		next.lastEnded = old.lastEnded
+	}
 	if a.cached.Store(next); a.role == Service && next.status.Summary != old.status.Summary {
 		a.systemd.Status(text.Clean(next.status.Summary))
 	}
@@ -102,7 +111,7 @@ func (a *Agent) summarise(status control.Status) string {
 	case status.Node.Draining:
 		return fmt.Sprintf("Nomad is draining the node, with %d allocation(s) left; `drainhold drain` confirms it", left)
 	case status.Node.Eligible && status.Fleet != nil && !status.Fleet.Held:
-		return fmt.Sprintf("in service with %d allocation(s); waiting for a fleet slot", left)
+		return fmt.Sprintf("in service with %d allocation(s); %s", left, cmp.Or(a.life.GateWait(), "waiting for a fleet slot"))
 	case status.Node.Eligible:
 		return fmt.Sprintf("in service with %d allocation(s)", left)
 	case status.Clear:

@@ -23,7 +23,7 @@ func page(t *testing.T, path string) string {
 
 func TestTheManualNamesEveryCommandAndFlag(t *testing.T) {
 	reference := page(t, "docs/reference.md")
-	flagPages := reference + page(t, "docs/rolling-reboots.md") + page(t, "docs/views.md") + page(t, "docs/health.md")
+	flagPages := reference + page(t, "docs/rolling-reboots.md") + page(t, "docs/fleet.md") + page(t, "docs/views.md") + page(t, "docs/health.md")
 	for _, c := range commands {
 		if !strings.Contains(reference, "`"+c.name+"`") {
 			t.Errorf("the reference lacks the command %s", c.name)

@@ -117,7 +117,7 @@ func TestALostReplyOrACrashLeaksNoSlot(t *testing.T) {
 		agent.WaitLine("in service")
 
 		// The claim is made, but drainhold never hears of it.
-		mend := proxy.On("PUT /v1/var/", lab.DropReply)
+		mend := proxy.On("PUT /v1/var/drainhold/fleet/", lab.DropReply)
 		command := node.StartDrainhold("drain", "-fleet")
 		l.Eventually("the claim to land", func() bool { return len(holders(l)) == 1 })
 		agent.Kill()
@@ -130,7 +130,7 @@ func TestALostReplyOrACrashLeaksNoSlot(t *testing.T) {
 		}
 
 		var lost atomic.Bool
-		proxy.On("PUT /v1/var/", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		proxy.On("PUT /v1/var/drainhold/fleet/", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			if lost.CompareAndSwap(false, true) {
 				lab.DropReply(w, r, next)
 			}
@@ -168,7 +168,7 @@ func TestFiftyClaimantsWithCrashesNeverShareOrLeakASlot(t *testing.T) {
 		proxy := l.NewProxy(l.Clients[0].Addr)
 		var lostReplies, crashes, inside, most atomic.Int64
 		var late sync.WaitGroup
-		proxy.On("PUT /v1/var/", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		proxy.On("PUT /v1/var/drainhold/fleet/", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			if rand.N(8) == 0 {
 				lostReplies.Add(1)
 				lab.DropReply(w, r, next)

@@ -156,8 +156,8 @@ func wantDescribed(l *lab.Lab, scrape string) {
 		}
 	}
 	for _, name := range names.FindAllString(string(rules), -1) {
-		// A cloud's metrics exist only while one is watched.
-		if !slices.Contains(exported, name) && name != "drainhold_cloud_feed_up" {
+		// A cloud's metrics exist only while one is watched, and a group's while it has a slot or a pause.
+		if !slices.Contains(exported, name) && !slices.Contains([]string{"drainhold_cloud_feed_up", "drainhold_fleet_slots_gone", "drainhold_fleet_paused"}, name) {
 			l.Errorf("the rules use %s, which is not exported", name)
 		}
 	}

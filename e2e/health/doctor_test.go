@@ -157,7 +157,7 @@ func TestDoctorTellsOfASlotThatCannotBeFreed(t *testing.T) {
 		h, proxy := onClient(l, node), node.Proxy()
 		startAgent(l, node)
 		node.Drainhold("drain", "-fleet").WantExit(0)
-		mend := proxy.On("PUT /v1/var/", lab.Reply(http.StatusInternalServerError, "no room"))
+		mend := proxy.On("PUT /v1/var/drainhold/fleet/", lab.Reply(http.StatusInternalServerError, "no room"))
 		node.Drainhold("resume").WantExit(0)
 		l.Eventually("the finding", func() bool { return len(h.doctor().Findings) > 1 })
 		h.wantFindings(noSystemd, "warning agent_problem fleet slot")

@@ -43,6 +43,8 @@ const (
 	TimeoutTooShort  Code = "timeout_too_short"
 	CSIPluginService Code = "csi_plugin_is_service"
 	LoneServer       Code = "lone_server"
+	SlotOfGoneNode   Code = "slot_of_gone_node"
+	RollPaused       Code = "roll_paused"
 
 	CloudNotWatched  Code = "cloud_not_watched"
 	CloudUnreachable Code = "cloud_unreachable"
@@ -87,7 +89,7 @@ const (
 )
 
 // besideThePoint holds the findings that have no bearing on a shutdown.
-var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem, LoneServer, CloudNotWatched, CloudUnreachable}
+var besideThePoint = []Code{HTTPFailing, WebhookFailing, NodeMetaFailing, OtherProblem, LoneServer, SlotOfGoneNode, CloudNotWatched, CloudUnreachable}
 
 // Finding is one cause of trouble. Its texts may quote other programs.
 type Finding struct {

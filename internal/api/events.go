@@ -105,6 +105,7 @@ var eventCodes = []struct {
 	{"turn_given_up", drain.KindWarning, "a wait for a slot, or a reboot, was given up"},
 	{"cloud_not_told", drain.KindWarning, "a heartbeat, or the word to go ahead, did not reach the cloud"},
 	{"cloud_overruled", drain.KindWarning, "someone put the node back although a notice stands"},
+	{"roll_paused", drain.KindWarning, "the node paused its group's roll, after a harm or failed boot checks"},
 	{"slot_kept", drain.KindWarning, "a slot could not be given back"},
 	{"config", drain.KindWarning, "the configuration is broken"},
 	{"journal", drain.KindWarning, "the journal cannot be written, so work goes on in memory"},

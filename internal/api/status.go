@@ -46,14 +46,17 @@ type Slot struct {
 	Since   time.Time `json:"since"`
 	// Limit is its holder's max_concurrent. The lowest one in a group counts.
 	Limit int `json:"max_concurrent"`
+	// Node is not stored, and is zero if Nomad was not asked or did not say.
+	Node Holder `json:"node,omitzero"`
 }
 
 // FleetSlots is what `drainhold fleet status -json` prints.
 type FleetSlots struct {
-	// Group and MaxConcurrent are this node's.
-	Group         string `json:"group"`
-	MaxConcurrent int    `json:"max_concurrent"`
-	Slots         []Slot `json:"slots"`
+	// Group and MaxConcurrent are this node's, and zero away from a node.
+	Group         string  `json:"group"`
+	MaxConcurrent int     `json:"max_concurrent"`
+	Slots         []Slot  `json:"slots"`
+	Pauses        []Pause `json:"pauses"`
 }
 
 // Turn is this node's place in the fleet.

@@ -30,5 +30,8 @@ type TurnRequest struct {
 	AllowDowntime bool
 }
 
+// OtherNomad starts the error of an agent, of any release, that is asked about another Nomad than its own.
+const OtherNomad = "the running drainhold agent uses Nomad at"
+
 // GaveUp is the error of a turn that began but could not be completed.
 type GaveUp = life.GaveUp

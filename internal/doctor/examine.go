@@ -39,6 +39,7 @@ func Examine(facts Facts) Report {
 		e.client()
 		e.jobs()
 		e.reboots()
+		e.roll()
 		if e.NomadErr == nil {
 			e.token()
 		}

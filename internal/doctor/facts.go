@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/port"
 )
 
@@ -34,6 +35,8 @@ type Faults struct {
 	Problems map[string]error
 	// NomadErr is why Nomad cannot be asked, and LockErr why no delay lock is held.
 	NomadErr, LockErr error
+	// Roll is the fleet's slots and pauses, as last read.
+	Roll api.FleetSlots
 }
 
 // Node is what is on the node now.

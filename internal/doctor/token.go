@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -57,6 +56,7 @@ func (e *examination) token() {
 	}
 
 	e.fleetSlots()
+	e.fleetExtras()
 
 	if e.Token.Grants == nil {
 		e.unverified()
@@ -80,7 +80,7 @@ func (e *examination) planning(namespaces []string) bool {
 // fleetSlots is optional: a shutdown takes no slot.
 func (e *examination) fleetSlots() {
 	settings, proof := e.Settings, api.NotVerified
-	if grants := e.Token.Grants; grants != nil && grants.AllowsVariable(settings.FleetNamespace, api.FleetPrefix+cmp.Or(settings.FleetGroup, e.Host.Pool, "default")) {
+	if grants := e.Token.Grants; grants != nil && grants.AllowsVariable(settings.FleetNamespace, api.FleetPrefix+e.fleetGroup()) {
 		proof = api.Granted
 	} else if grants != nil {
 		proof = api.Missing

@@ -34,8 +34,6 @@ func (s *lateStore) Swap(ctx context.Context, path string, index uint64, items m
 	return true, nil
 }
 
-func (*lateStore) List(context.Context, string) ([]string, error) { return nil, nil }
-
 func (s *lateStore) take(node string, limit int) bool {
 	group, _ := Read(context.Background(), s, "g")
 	_, taken, _ := group.Take(context.Background(), s, Slot{NodeID: node, Limit: limit})

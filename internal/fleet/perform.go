@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/life"
+	"github.com/drainhold/drainhold/internal/port"
 )
 
 // serversGroup has one slot, which a server's reboot takes beside its own group's.
@@ -16,7 +19,7 @@ import (
 const serversGroup = "~servers"
 
 // Perform carries out an action on the node's own slot. The limit is its max_concurrent.
-func Perform(ctx context.Context, store Store, action life.Action, limit int) (result life.Result) {
+func Perform(ctx context.Context, store port.Slots, action life.Action, limit int) (result life.Result) {
 	note := action.Slot
 	switch action.Verb { //nolint:exhaustive // The rest are not about slots.
 	case life.FreeSlot:
@@ -27,7 +30,9 @@ func Perform(ctx context.Context, store Store, action life.Action, limit int) (r
 		}
 		result.Held, result.Err = free(ctx, store, note.Group, note)
 	case life.AwaitSlots:
-		_, result.Err = Group{name: note.Group, index: action.Index}.Next(ctx, store, action.Timeout/2)
+		_, result.Err = Group{name: cmp.Or(action.PausedIn, note.Group), index: action.Index}.Next(ctx, store, action.Timeout/2)
+	case life.PauseRoll:
+		_, result.Err = Pause(ctx, store, api.Pause{Group: note.Group, By: action.NodeName, NodeID: note.NodeID, Message: note.OwedPause})
 	case life.ReadSlots:
 		group, err := Read(ctx, store, note.Group)
 		result = life.Result{Held: group.Has(note.NodeID), Holders: group.holdersBeside(note.NodeID), Err: err}
@@ -49,12 +54,14 @@ func free(ctx context.Context, store Store, name string, note life.SlotNote) (he
 }
 
 // takeAll leaves a server with both its slots or with neither, so that it holds nobody up while it waits.
-func takeAll(ctx context.Context, store Store, action life.Action, limit int) life.Result {
+func takeAll(ctx context.Context, store port.Slots, action life.Action, limit int) life.Result {
 	note := action.Slot
 	if !note.Server {
 		return take(ctx, store, note.Group, action, limit)
 	}
-	if result := take(ctx, store, serversGroup, action, 1); !result.Held {
+	shared := action
+	shared.HeedsPause = false
+	if result := take(ctx, store, serversGroup, shared, 1); !result.Held {
 		// There is no index of the node's own group to wait for.
 		return life.Result{Holders: result.Holders, Err: result.Err}
 	}
@@ -65,23 +72,65 @@ func takeAll(ctx context.Context, store Store, action life.Action, limit int) li
 	return result
 }
 
-func take(ctx context.Context, store Store, name string, action life.Action, limit int) life.Result {
+func take(ctx context.Context, store port.Slots, name string, action life.Action, limit int) life.Result {
+	slot := Slot{NodeID: action.Slot.NodeID, NodeName: action.NodeName, Purpose: action.Purpose, Limit: limit}
 	group, err := Read(ctx, store, name)
+	if err == nil && !group.hasRoomFor(slot) && len(group.freePurged(ctx, store, sample(group.drains(), fewReads))) > 0 {
+		group, err = Read(ctx, store, name)
+	}
 	if err != nil {
 		return life.Result{Err: err}
 	}
-	group, taken, err := group.Take(ctx, store, Slot{NodeID: action.Slot.NodeID, NodeName: action.NodeName, Purpose: action.Purpose, Limit: limit})
-	if taken || err != nil {
-		return life.Result{Held: taken, Err: err}
+	if action.HeedsPause && group.hasRoomFor(slot) {
+		if result, stopped := heedWholeFleet(ctx, store, group, action.Slot); stopped {
+			return result
+		}
 	}
-	return life.Result{Holders: group.holdersBeside(action.Slot.NodeID), Index: group.index}
+	paused := func(g Group) bool { return action.HeedsPause && len(g.Pauses()) > 0 }
+	group, taken, err := group.takeIf(ctx, store, slot, func(g Group) bool { return !paused(g) })
+	switch {
+	case err != nil:
+		return life.Result{Err: err}
+	case !taken && paused(group):
+		return standBack(ctx, store, group, group, action.Slot)
+	case !taken:
+		return life.Result{Holders: group.holdersBeside(slot.NodeID), Index: group.index}
+	case action.HeedsPause:
+		// The whole fleet's pause is in another variable, so it may have crossed the claim.
+		group.Slots = append(group.Slots, slot)
+		if result, stopped := heedWholeFleet(ctx, store, group, action.Slot); stopped {
+			return result
+		}
+	}
+	return life.Result{Held: true}
+}
+
+func heedWholeFleet(ctx context.Context, store Store, own Group, note life.SlotNote) (result life.Result, stopped bool) {
+	whole, err := readWholeFleet(ctx, store)
+	if err != nil || len(whole.Pauses()) == 0 {
+		return life.Result{Err: err}, err != nil
+	}
+	return standBack(ctx, store, own, whole, note), true
+}
+
+// standBack answers a claim that a pause stops, and gives up a slot of which the node has not been told.
+func standBack(ctx context.Context, store Store, own, paused Group, note life.SlotNote) life.Result {
+	result := life.Result{Pause: paused.Pauses()[0].String(), PausedIn: paused.name, Index: paused.index}
+	if own.Has(note.NodeID) && !note.Held() {
+		_, result.Err = Release(ctx, store, own.name, note.NodeID)
+	}
+	return result
+}
+
+func (g Group) drains() []Slot {
+	return slices.DeleteFunc(slices.Clone(g.Slots), func(s Slot) bool { return s.Purpose != api.ForDrain })
 }
 
 func (g Group) holdersBeside(nodeID string) string {
 	var holders []string
 	for _, slot := range g.Slots {
 		if slot.NodeID != nodeID {
-			holders = append(holders, cmp.Or(slot.NodeName, drain.ShortID(slot.NodeID))+" since "+slot.Since.Format(time.RFC3339))
+			holders = append(holders, slot.Name()+" since "+slot.Since.Format(time.RFC3339))
 		}
 	}
 	return strings.Join(holders, ", ")

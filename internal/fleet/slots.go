@@ -1,4 +1,4 @@
-// Package fleet makes nodes take turns. A group's slots are the items of one
+// Package fleet makes nodes take turns, and keeps their news. A group's slots are the items of one
 // Nomad Variable, changed only by check-and-set, so the count can never be raced.
 //
 // A write whose answer was lost may still arrive later. So Take and Release
@@ -18,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/port"
@@ -61,19 +62,26 @@ func (g Group) Next(ctx context.Context, store Store, wait time.Duration) (Group
 	if err != nil {
 		return Group{name: g.name}, err
 	}
-	next := Group{name: g.name, items: items, index: index}
+	return newGroup(g.name, items, index), nil
+}
+
+func newGroup(name string, items map[string]string, index uint64) Group {
+	next := Group{name: name, items: items, index: index}
 	for key, value := range items {
 		if id, isSlot := strings.CutPrefix(key, slotPrefix); isSlot {
 			// An item that cannot be read is still somebody's slot.
 			var slot Slot
 			_ = json.Unmarshal([]byte(value), &slot)
-			slot.Group, slot.NodeID = g.name, id
+			slot.Group, slot.NodeID, slot.Node = name, id, api.Holder{}
 			next.Slots = append(next.Slots, slot)
 		}
 	}
 	slices.SortFunc(next.Slots, func(a, b Slot) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.NodeID, b.NodeID)) })
-	return next, nil
+	return next
 }
+
+// Name is the group's.
+func (g Group) Name() string { return g.name }
 
 // Of returns a node's slot.
 func (g Group) Of(nodeID string) (Slot, bool) {
@@ -124,6 +132,10 @@ func (g Group) change(ctx context.Context, store Store, edit func(Group, map[str
 // returns the full group. After an error the node may hold the slot: only Take
 // or Release can settle that.
 func (g Group) Take(ctx context.Context, store Store, slot Slot) (Group, bool, error) {
+	return g.takeIf(ctx, store, slot, func(Group) bool { return true })
+}
+
+func (g Group) takeIf(ctx context.Context, store Store, slot Slot, allowed func(Group) bool) (Group, bool, error) {
 	return g.change(ctx, store, func(g Group, items map[string]string) bool {
 		slot.Group, slot.Since = g.name, time.Now().UTC().Truncate(time.Second)
 		if old, has := g.Of(slot.NodeID); has && !old.Since.IsZero() {
@@ -131,7 +143,7 @@ func (g Group) Take(ctx context.Context, store Store, slot Slot) (Group, bool, e
 		}
 		data, _ := json.Marshal(slot)
 		items[slotPrefix+slot.NodeID] = string(data)
-		return g.hasRoomFor(slot)
+		return g.hasRoomFor(slot) && allowed(g)
 	})
 }
 
@@ -149,24 +161,14 @@ func Release(ctx context.Context, store Store, group, nodeID string) (bool, erro
 	return g.Has(nodeID), err
 }
 
-// All returns the slots of every group. Nomad hides what a token may not list,
-// so own, the node's group, is read in any case.
-func All(ctx context.Context, store Store, own string) ([]Slot, error) {
-	paths, err := store.List(ctx, Prefix)
-	if err != nil {
-		return nil, err
-	}
-	paths = append(paths, Prefix+own)
-	slices.Sort(paths)
-	slots := []Slot{}
-	for _, path := range slices.Compact(paths) {
-		group, err := Read(ctx, store, strings.TrimPrefix(path, Prefix))
-		if err != nil {
-			return nil, err
+// ReleaseAll frees the slots that [Find] gave, and says so.
+func ReleaseAll(ctx context.Context, store Store, slots []Slot) (string, error) {
+	for _, slot := range slots {
+		if _, err := Release(ctx, store, slot.Group, slot.NodeID); err != nil {
+			return "", err
 		}
-		slots = append(slots, group.Slots...)
 	}
-	return slots, nil
+	return fmt.Sprintf("released the fleet slot of %s (%s) in group %s", slots[0].NodeName, drain.ShortID(slots[0].NodeID), slots[0].Group), nil
 }
 
 // Find picks a node's slots by its name, its ID, or the start of its ID.

@@ -22,6 +22,7 @@ const (
 	codeQuorumWait        = "quorum_wait"
 	codeReboot            = "reboot"
 	codeReturned          = "returned"
+	codeRollPaused        = "roll_paused"
 	codeShutdownCancelled = "shutdown_cancelled"
 	codeShutdownNotClear  = "shutdown_not_clear"
 	codeShutdownNotHeld   = "shutdown_not_held"

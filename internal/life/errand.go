@@ -52,6 +52,8 @@ type Errand struct {
 	resuming, settling bool
 	// forNotice is the key of the notice that it serves, in place of a command.
 	forNotice string
+	// waitsFor is what it has told of its wait at the present gate.
+	waitsFor string
 }
 
 // A gate does what it can to let an errand pass. It may make it wait, or refuse it.
@@ -72,7 +74,7 @@ func (m *Machine) runErrands() {
 			} else if !open {
 				break
 			} else {
-				e.gates, e.asker = e.gates[1:], asker{}
+				e.gates, e.asker, e.waitsFor = e.gates[1:], asker{}, ""
 			}
 			e.since = m.now.At
 			m.stepAgain()

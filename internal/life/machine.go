@@ -92,6 +92,7 @@ type Machine struct {
 	jobs      systemJobs
 	stayers   stayers
 	slot      slotKeeper
+	pausing   asker
 	cloud     cloudWatch
 }
 
@@ -196,6 +197,7 @@ func (m *Machine) Step() Work {
 	}
 	if m.resident || len(m.errands) > 0 {
 		m.withdrawReboot()
+		m.sendPause()
 		m.noteService()
 	}
 	m.handlePhase()

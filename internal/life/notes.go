@@ -124,6 +124,12 @@ type SlotNote struct {
 	// DrainID is a reboot's drain, and RebootAt when the reboot was asked for.
 	DrainID  string        `json:"drain_id,omitempty"`
 	RebootAt drain.Instant `json:"reboot_at,omitempty"`
+	// AllowsDowntime is set if the reboot was told to accept it.
+	AllowsDowntime bool `json:"allows_downtime,omitempty"`
+	// OwedPause is why the roll must be paused before the slot is given back. A turn pauses it once for each kind of reason.
+	OwedPause       string `json:"owed_pause,omitempty"`
+	PausedForHarm   bool   `json:"paused_for_harm,omitempty"`
+	PausedForChecks bool   `json:"paused_for_checks,omitempty"`
 	// SystemJobs is only read, into [Memory.SystemJobs].
 	SystemJobs []drain.Ref `json:"system_jobs,omitempty"`
 }

@@ -101,6 +101,7 @@ func (m *Machine) stepRules() {
 func (m *Machine) saveRecord() {
 	record := *m.record
 	m.work.Records = append(m.work.Records, record)
+	m.pauseForHarms(record)
 	if m.story != nil && record.confirms(*m.story) {
 		m.story.State.Request.Shutdown = true
 	} else if record.State.Verdict != nil || (m.story != nil && m.story.State.ID == record.State.ID) {

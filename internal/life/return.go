@@ -35,7 +35,8 @@ const (
 type returning struct {
 	asker
 	state returnState
-	since drain.Instant
+	// unfitSince is when a check first failed.
+	since, unfitSince drain.Instant
 	// wait completes "waiting for".
 	wait string
 }
@@ -64,7 +65,7 @@ func (m *Machine) comeBack() {
 		case !ok:
 			return
 		case result.Err != nil && r.state == checking:
-			m.returnLater(result.Err.Error())
+			m.failCheck(result.Err.Error())
 		case result.Err != nil:
 			m.returnLater(fmt.Sprintf("%s (%v)", step.wait, result.Err))
 		case step.verb == ReadNode:
@@ -106,7 +107,7 @@ func (m *Machine) judgeReturn(node drain.Node) {
 		}
 	default:
 		if r.state = checking; m.unfit(node) != "" {
-			m.returnLater(m.unfit(node))
+			m.failCheck(m.unfit(node))
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package life_test
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"maps"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
-	"github.com/drainhold/drainhold/internal/fleet"
 	"github.com/drainhold/drainhold/internal/life"
 )
 
@@ -260,8 +258,11 @@ func (h *host) perform(action life.Action) (result life.Result) {
 			h.stop(h.find(action.Job.ID))
 		}
 		h.changed()
-	case life.ReadSlots, life.TakeSlot, life.FreeSlot:
-		result = fleet.Perform(context.Background(), h.slots, action, map[bool]int{false: 1, true: 3}[h.servers])
+	case life.ReadSlots, life.TakeSlot, life.FreeSlot, life.PauseRoll:
+		if action.Verb == life.PauseRoll && h.dropsPauses {
+			return life.Result{Err: errAway}
+		}
+		result = h.performOnSlots(action)
 	case life.ReadQuorums:
 		result.Quorums = h.quorums()
 	}

@@ -13,6 +13,7 @@ type host struct {
 	*world
 	record
 	truth
+	pauseTruth
 	cloud
 
 	on              bool
@@ -46,7 +47,7 @@ func (h *host) powerOn() {
 	h.on, h.boot, h.bootedAt, h.node.Ready, h.untilBoot = true, fmt.Sprint("boot-", h.boots), h.now, true, no
 	if h.unfit = !h.calm && h.chance(0.4); h.unfit {
 		boot := h.boot
-		h.after(h.within(2*time.Minute), func() { h.unfit = h.unfit && h.boot != boot })
+		h.after(h.within(map[bool]time.Duration{false: 2 * time.Minute, true: 6 * time.Minute}[h.rolls]), func() { h.unfit = h.unfit && h.boot != boot })
 	}
 	h.owesChecks = h.owesChecks || !h.node.Eligible
 	if !h.calm && !h.node.Eligible && h.chance(0.15) {
@@ -124,6 +125,8 @@ func (h *host) disturb() {
 	switch n := h.rand.IntN(20); {
 	case h.clouds && !h.calm && h.chance(0.25):
 		h.disturbCloud()
+	case h.rolls && !h.calm && h.chance(0.2):
+		h.disturbRoll()
 	case n < 8:
 		h.command(n)
 	case n < 11:

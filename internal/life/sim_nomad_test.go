@@ -143,6 +143,7 @@ func (h *host) find(id string) int {
 func (h *host) end(id string) {
 	if i := h.find(id); i >= 0 {
 		a := &h.allocs[i]
+		a.Tasks[0].Killed = a.Tasks[0].Killed || (h.stubborn && !a.Status.Final())
 		a.Unwanted, a.Status, a.Tasks[0].State, a.Index = true, drain.Complete, drain.TaskDead, h.index+1
 		h.changed()
 	}
@@ -167,8 +168,6 @@ func (v variables) Swap(_ context.Context, path string, index uint64, items map[
 	v[path] = variable{items, index + 1}
 	return true, nil
 }
-
-func (v variables) List(context.Context, string) ([]string, error) { return nil, nil }
 
 func (h *host) hasSlot() bool { return h.holds("default") }
 

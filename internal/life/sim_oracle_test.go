@@ -99,6 +99,7 @@ func (h *host) judgeWork(work life.Work) {
 	for _, event := range work.Rules.Events {
 		h.log("%s %s: %s", event.Kind, event.Code, event.Message)
 		h.seen[event.Code]++
+		h.noteHarm(event)
 		switch {
 		case event.Code == "shutdown_cancelled" && h.shutdown != nil && h.shutdown.told:
 			h.breaks("a real shutdown was taken for called off")

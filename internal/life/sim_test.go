@@ -34,6 +34,8 @@ type world struct {
 	servers, keeps bool
 	// clouds has notices given.
 	clouds bool
+	// rolls has the roll paused, and dropsPauses loses every pause that a node writes.
+	rolls, dropsPauses bool
 
 	index              uint64
 	placed, boots, ids int
@@ -99,6 +101,7 @@ func (w *world) addHost(id string) *host {
 
 func simulate(seed int, seen map[string]int) *world {
 	w := &world{rand: rand.New(rand.NewPCG(uint64(seed), 0)), seen: seen, slots: variables{}, servers: seed%5 == 4, keeps: seed%3 != 0, clouds: seed%7 < 3}
+	w.rolls = seed%11 < 4
 	w.slowest = []time.Duration{50 * time.Millisecond, 3 * time.Second}[seed%2]
 	for _, id := range []string{"a", "b", "c"} {
 		w.addHost(id)
@@ -155,7 +158,7 @@ func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
 	}
 	for _, code := range []string{
 		"judged", "returned", "stays_out", "reboot", "turn_given_up", "slot_wait", "shutdown_cancelled", "node_forgotten", "system_job_replaced",
-		"stayed", "stayed_back", "quorum_wait", "cloud_told", "cloud_ineligible", "cloud_overruled", "cloud_notice_over",
+		"stayed", "stayed_back", "quorum_wait", "roll_paused", "held by a pause", "cloud_told", "cloud_ineligible", "cloud_overruled", "cloud_notice_over",
 	} {
 		if seen[code] == 0 && !few {
 			t.Errorf("no life came to %s", code)
@@ -180,6 +183,9 @@ func TestTheSimulatorNoticesWhenACureIsTakenOut(t *testing.T) {
 		},
 		"the cloud is told only when the node is clear": {
 			"noticetell.go", " && m.rules.Snapshot(m.now.At).Clear", "", "before the node was clear",
+		},
+		"a reboot's harm pauses the roll": {
+			"records.go", "m.pauseForHarms(record)", "", "without a pause",
 		},
 		"a drain stops a return that is under way": {
 			"phase.go", "case m.draining():", "case m.returning.call != nil:\nreturn Returning\ncase m.draining():", "made eligible during a drain",

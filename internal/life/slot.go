@@ -57,6 +57,10 @@ func (m *Machine) withdrawReboot() {
 // the work that stayed, or whose host the cloud takes for good.
 func (m *Machine) keepSlot() {
 	k, note := &m.slot, m.mem.Slot
+	if note.OwedPause != "" {
+		*k = slotKeeper{host: k.host, err: k.err}
+		return
+	}
 	node, _ := m.rules.Node()
 	back := m.Phase() != Returning && len(m.Causes()) == 0 && inService(node) && len(m.mem.SystemJobs)+len(m.mem.Stayed) == 0
 	leaving := m.leavesForGood()
@@ -114,6 +118,8 @@ func (m *Machine) Released(nodeID, text string) drain.Event {
 func (m *Machine) slotWaitsFor() error {
 	if node, _ := m.rules.Node(); m.slot.err != nil {
 		return m.slot.err
+	} else if m.mem.Slot.OwedPause != "" {
+		return errors.New("it has yet to pause the roll")
 	} else if inService(node) && len(m.mem.SystemJobs) > 0 {
 		return errors.New("its system jobs are not running yet")
 	} else if inService(node) && len(m.mem.Stayed) > 0 {

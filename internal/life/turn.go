@@ -32,9 +32,10 @@ type turn struct {
 	e *Errand
 	// notedAt is the step in which the slot's note was written.
 	notedAt int
-	// full is the group's index, if it was last seen without room.
-	full  uint64
-	tried bool
+	// full is the group's index, if it was last seen without room. With pausedIn it is that of the group that has the pause.
+	full     uint64
+	pausedIn string
+	tried    bool
 	// server is set if the host is one of Nomad's or Consul's.
 	server bool
 	// waitsFor is what keeps it from a slot, and told the last wait that was reported.
@@ -61,7 +62,7 @@ func (m *Machine) TakeTurn(request Turn) *Errand {
 }
 
 func (t *turn) tell(code, reason string) {
-	if reason != t.told {
+	if t.e.waitsFor = reason; reason != t.told {
 		t.told = reason
 		t.Say(notice(code, reason))
 	}
@@ -102,6 +103,7 @@ func (t *turn) slotsReadable() (bool, error) {
 	_, ok, err := t.query(t.e, Action{Verb: ReadSlots, Slot: note})
 	if ok {
 		note.Boot, note.DrainID, note.RebootAt, note.Server = t.boot, "", 0, note.Server || t.server
+		note.AllowsDowntime, note.PausedForHarm, note.PausedForChecks = t.e.ask.Terms.AllowDowntime, false, false
 		t.mem.Slot, t.notedAt, t.e.usesSlot = note, t.steps, true
 	}
 	return ok, err
@@ -127,10 +129,18 @@ func (t *turn) slotTaken() (bool, error) {
 		e.gates, e.usesSlot = slices.Concat(e.gates[:1], t.rebootGates()), false
 		return true, nil
 	}
+	// A cloud does not wait for the roll, and a node that is out on its turn may be drained again.
+	heedsPause := e.forNotice == "" && (t.Reboot || !note.Held())
+	if heedsPause && note.OwedPause != "" {
+		if t.dueOrWake(e.since.Add(t.SlotWait)) {
+			return false, GaveUp("the node has yet to pause the roll, because " + note.OwedPause)
+		}
+		return false, nil
+	}
 	for {
-		action := Action{Verb: TakeSlot, Slot: t.mem.Slot, NodeName: t.Node.Name, Purpose: "drain"}
+		action := Action{Verb: TakeSlot, Slot: t.mem.Slot, NodeName: t.Node.Name, Purpose: "drain", HeedsPause: heedsPause}
 		if t.full != 0 {
-			action = Action{Verb: AwaitSlots, Slot: t.mem.Slot, Index: t.full, Timeout: 2 * slotBlock}
+			action = Action{Verb: AwaitSlots, Slot: t.mem.Slot, Index: t.full, PausedIn: t.pausedIn, Timeout: 2 * slotBlock}
 		} else if t.Reboot {
 			action.Purpose = "reboot"
 		}
@@ -148,13 +158,15 @@ func (t *turn) slotTaken() (bool, error) {
 		case result.Err != nil:
 			t.waitsFor = result.Err.Error()
 			t.pause(&e.asker, slotRetry)
+		case result.Pause != "":
+			t.waitsFor = result.Pause + "; `drainhold fleet continue` resumes it"
 		case action.Verb == TakeSlot && note.Server && result.Index == 0:
 			t.waitsFor = "the one slot that all servers share is held by " + result.Holders
 			t.pause(&e.asker, slotRetry)
 		case action.Verb == TakeSlot:
 			t.waitsFor = fmt.Sprintf("the slots of group %s are held by %s", t.mem.Slot.Group, result.Holders)
 		}
-		t.full, t.tried = result.Index, true
+		t.full, t.pausedIn, t.tried = result.Index, result.PausedIn, true
 		t.tell(codeSlotWait, "waiting for a fleet slot: "+t.waitsFor)
 	}
 }

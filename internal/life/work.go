@@ -31,9 +31,10 @@ const (
 	Replace        Verb = "replace"         // Job, with the ID of its ended allocation, if known
 
 	ReadSlots   Verb = "read-slots"   // Slot; Held, and the other Holders
-	TakeSlot    Verb = "take-slot"    // Slot, NodeName, Purpose; Held, or else Holders and, if they are of its own group, Index
-	AwaitSlots  Verb = "await-slots"  // Slot, Index: returns once the group has changed, or in half the timeout
+	TakeSlot    Verb = "take-slot"    // Slot, NodeName, Purpose, HeedsPause; Held, or Pause, PausedIn and Index, or Holders and, if they are of its own group, Index
+	AwaitSlots  Verb = "await-slots"  // Slot, Index, PausedIn: returns once the group has changed, or in half the timeout
 	FreeSlot    Verb = "free-slot"    // Slot; Held, if it was
+	PauseRoll   Verb = "pause-roll"   // Slot, NodeName
 	ReadQuorums Verb = "read-quorums" // Quorums
 
 	AskHost     Verb = "ask-host"     // GoingDown
@@ -58,6 +59,8 @@ type Action struct {
 	Slot              SlotNote
 	NodeName, Purpose string
 	Index             uint64
+	HeedsPause        bool
+	PausedIn          string
 	Drivers           []string
 	Notice            Notice
 
@@ -77,6 +80,7 @@ type Result struct {
 	Held                 bool
 	Holders              string
 	Index                uint64
+	Pause, PausedIn      string
 	GoingDown, NomadGone bool
 }
 
@@ -92,7 +96,7 @@ const (
 	slotLane
 )
 
-var lanes = map[Verb]lane{EndDrain: nodeLane, MakeEligible: nodeLane, MakeIneligible: nodeLane, TakeSlot: slotLane, FreeSlot: slotLane}
+var lanes = map[Verb]lane{EndDrain: nodeLane, MakeEligible: nodeLane, MakeIneligible: nodeLane, TakeSlot: slotLane, FreeSlot: slotLane, PauseRoll: slotLane}
 
 // call is one action, from its issue to its result.
 type call struct{ result *Result }

@@ -24,6 +24,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	s.gauge("build_info", "The agent's version.", 1, "version", state.Version)
 	s.gauge("goroutines", "The agent's goroutines.", float64(runtime.NumGoroutine()))
 	s.turn(state.Turn)
+	s.roll(state.Roll)
 	s.cloud(state)
 	s.readiness(state)
 	s.node(state)

@@ -42,6 +42,7 @@ type State struct {
 	Witnesses []string
 	// Turn is the node's place in the fleet, or nil.
 	Turn *api.Turn
+	Roll api.FleetSlots
 	// Feeds are the cloud's, and Notices what they list.
 	Feeds   []api.Feed
 	Notices []api.Notice

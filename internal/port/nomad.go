@@ -63,7 +63,6 @@ type Node interface {
 type Store interface {
 	Read(ctx context.Context, path string, past uint64, wait time.Duration) (map[string]string, uint64, error)
 	Swap(ctx context.Context, path string, index uint64, items map[string]string) (bool, error)
-	List(ctx context.Context, prefix string) ([]string, error)
 }
 
 // Facts are what the node's fingerprint says.

@@ -127,6 +127,7 @@ var packages = map[string]row{
 
 	"agent":           {room: loop},
 	"internal/wiring": {room: wiring},
+	"internal/remote": {room: loop},
 	"cmd/drainhold":   {room: command, also: []string{"internal/hold"}},
 
 	"witness/plugin":            {room: sdk},

@@ -45,7 +45,7 @@ type Screen struct {
 	resized chan os.Signal
 
 	mu     sync.Mutex
-	status *api.Status
+	render func(Frame) []string
 	drawn  string
 	closed bool
 }
@@ -69,9 +69,14 @@ func NewScreen(out *os.File) *Screen {
 
 // Show replaces the table.
 func (s *Screen) Show(status api.Status) error {
+	return s.ShowLines(func(f Frame) []string { return f.Table(status) })
+}
+
+// ShowLines replaces the table with lines that render fits to the frame.
+func (s *Screen) ShowLines(render func(Frame) []string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.status = &status
+	s.render = render
 	return s.draw(nil, false)
 }
 
@@ -104,12 +109,12 @@ func (s *Screen) Close() []string {
 
 func (s *Screen) table() []string {
 	frame, ok := Terminal(s.out)
-	if !ok || s.closed || s.status == nil || frame.Height < 2 {
+	if !ok || s.closed || s.render == nil || frame.Height < 2 {
 		return nil
 	}
 	// One line is the cursor's.
 	frame.Height--
-	return frame.Table(*s.status)
+	return s.render(frame)
 }
 
 func (s *Screen) draw(lines []string, always bool) error {

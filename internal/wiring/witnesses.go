@@ -23,7 +23,7 @@ type InUse struct{ Docker, Podman, Consul func() bool }
 // Link is all that follows from the settings and from the Nomad client's own.
 type Link struct {
 	Node   port.Node
-	Slots  func(namespace string) (port.Store, error)
+	Slots  func(namespace string) (port.Fleet, error)
 	Docker port.Runtime
 	// DockerEndpoint is where it listens, and DockerSocket is set if the socket that Nomad would use exists.
 	DockerEndpoint string
@@ -42,7 +42,7 @@ func (s *Setup) Link(host allocwatch.Host, inUse InUse) Link {
 	endpoint := cmp.Or(c.Docker.Host, host.DockerEndpoint, dockerstop.DefaultEndpoint)
 	node, docker := s.Nomad.On(host), Docker(c, host, inUse.Docker)
 	l := Link{Node: node, Docker: docker, DockerEndpoint: endpoint, DockerSocket: socketOf(cmp.Or(host.DockerEndpoint, endpoint)) != ""}
-	l.Slots = func(namespace string) (port.Store, error) { return node.Variables(namespace) }
+	l.Slots = func(namespace string) (port.Fleet, error) { return node.Variables(namespace) }
 	l.Witnesses = []witness.Witness{renamed{docker, "docker", basisOf(endpoint)}, processes}
 
 	l.Podman = linkPodman(host, inUse.Podman)

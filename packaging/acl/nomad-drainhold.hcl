@@ -32,6 +32,11 @@ namespace "default" {
     path "drainhold/fleet/*" {
       capabilities = ["read", "write", "list"]
     }
+
+    # Each node's news, for `drainhold fleet nodes`. destroy removes that of purged nodes.
+    path "drainhold/nodes/*" {
+      capabilities = ["read", "write", "list", "destroy"]
+    }
   }
 }
 

@@ -52,3 +52,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot read the cloud's {{ $labels.feed }}, and could miss a notice; run drainhold doctor"
+
+      # Every agent reports these two, so they are reduced to one alert for each group.
+      - alert: DrainholdSlotOfGoneNode
+        expr: max by (group) (drainhold_fleet_slots_gone) > 0
+        # The agents look every 5 minutes, and free a drained node's slot themselves.
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node that is gone holds a slot of group {{ $labels.group }}; run drainhold fleet status"
+
+      - alert: DrainholdRollPaused
+        expr: max by (group) (drainhold_fleet_paused) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The roll of group {{ $labels.group }} has been paused for an hour; run drainhold fleet status"

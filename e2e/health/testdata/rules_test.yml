@@ -77,3 +77,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: Nomad's servers and a differ on what runs there; run drainhold status}
+
+  - name: a gone node's slot and a long pause alert once for their group
+    interval: 1m
+    input_series:
+      - {series: 'drainhold_fleet_slots_gone{group="edge",instance="a"}', values: 1x70}
+      - {series: 'drainhold_fleet_slots_gone{group="edge",instance="b"}', values: 1x70}
+      - {series: 'drainhold_fleet_slots_gone{group="db",instance="a"}', values: 0x70}
+      - {series: 'drainhold_fleet_paused{group="db",instance="a"}', values: 1x70}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: DrainholdSlotOfGoneNode
+        exp_alerts:
+          - exp_labels: {severity: warning, group: edge}
+            exp_annotations: {summary: A node that is gone holds a slot of group edge; run drainhold fleet status}
+      - {eval_time: 12m, alertname: DrainholdRollPaused}
+      - eval_time: 65m
+        alertname: DrainholdRollPaused
+        exp_alerts:
+          - exp_labels: {severity: warning, group: db}
+            exp_annotations: {summary: The roll of group db has been paused for an hour; run drainhold fleet status}
