@@ -17,6 +17,8 @@ const (
 	waveGap = 2 * time.Second
 	// lookAhead is how long before a kill the host is searched for the tasks.
 	lookAhead = time.Second
+	// Nomad was measured to report a killed Podman task this much later than any other.
+	podmanLag = 4 * time.Second
 	// longestRelease is the most that is kept for releasing a volume.
 	longestRelease = 10 * time.Second
 	// These times shrink if less than shortestNotice is left.
@@ -50,6 +52,9 @@ func (r *run) killAt(t *tracked, wave int) Instant {
 		if slices.ContainsFunc(t.Tasks, func(task Task) bool { return !task.Poststop && task.wave() == later }) {
 			lead += q.shrunk(waveGap)
 		}
+	}
+	if t.UsesDriver("podman") {
+		lead += q.shrunk(podmanLag)
 	}
 	if t.hasPoststop() {
 		lead += min(poststopAllowance, q.Timeout/6)

@@ -126,7 +126,7 @@ func TestACloudsLimitKillsOnEveryDriver(t *testing.T) {
 			node := l.Clients[0]
 			node.Place(lab.Job{Name: "db", Driver: lab.PodmanDriver, Tasks: []lab.Task{deaf}})
 			limit, _ := preempt(l, node, 30*time.Second)
-			wantKilledLate(l, node, "db", limit, 5*time.Second)
+			wantKilledLate(l, node, "db", limit, 9*time.Second)
 		})
 	})
 	t.Run("exec", func(t *testing.T) {
