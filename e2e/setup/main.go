@@ -73,5 +73,8 @@ func buildGuest(ctx context.Context) error {
 		return fmt.Errorf("user %d is not root, so there is no Docker and no systemd guest", os.Geteuid())
 	}
 	_, err := provision.GuestRoot(ctx, "")
+	if err == nil && provision.Slow {
+		_, err = provision.SSHGuestRoot(ctx, "")
+	}
 	return err
 }

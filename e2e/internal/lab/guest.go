@@ -22,6 +22,8 @@ type GuestOptions struct {
 	ClientHCL string
 	// Files are written, by absolute path, before the first boot.
 	Files map[string]string
+	// SSH boots a larger image, with sshd, sudo and Python. It is for slow scenarios.
+	SSH bool
 }
 
 // Guest is a host with systemd, Docker and a Nomad client on the default addresses, in a
@@ -54,8 +56,11 @@ func (l *Lab) AddGuest(opts GuestOptions) *Guest {
 func (l *Lab) AddGuests(count int, opts GuestOptions) []*Guest {
 	l.Helper()
 	l.NeedRoot("a systemd guest", "systemd-nspawn", "journalctl", "mmdebstrap", "nsenter", "ip")
-	var image string
-	if err := l.outside.Call("outside.GuestRoot", opts.Debian, &image); err != nil {
+	image, provider := "", "outside.GuestRoot"
+	if opts.SSH {
+		provider = "outside.SSHGuestRoot"
+	}
+	if err := l.outside.Call(provider, opts.Debian, &image); err != nil {
 		l.Skipf("needs the guest's root file system: %v", err)
 	}
 	var guests []*Guest

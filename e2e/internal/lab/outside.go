@@ -75,6 +75,11 @@ func (o *outside) GuestRoot(suite string, dir *string) (err error) {
 	return err
 }
 
+func (o *outside) SSHGuestRoot(suite string, dir *string) (err error) {
+	*dir, err = provision.SSHGuestRoot(o.ctx, suite)
+	return err
+}
+
 func (o *outside) Build(pkg string, binary *[]byte) (err error) {
 	*binary, err = once("build "+pkg, func() ([]byte, error) {
 		if override := os.Getenv("DRAINHOLD_LAB_BINARY"); override != "" && pkg == drainholdPkg {

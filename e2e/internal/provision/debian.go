@@ -61,6 +61,12 @@ func MissingPackages() []string {
 	if _, err := LookPath("qemu-system-x86_64"); err != nil && Slow {
 		missing = append(missing, "qemu-system-x86", "e2fsprogs")
 	}
+	if _, err := LookPath("ansible-playbook"); err != nil && Slow {
+		missing = append(missing, "ansible-core")
+	}
+	if _, err := LookPath("ssh-keygen"); err != nil && Slow {
+		missing = append(missing, "openssh-client")
+	}
 	return missing
 }
 
@@ -87,14 +93,23 @@ func Install(ctx context.Context, packages []string) error {
 // so callers must not write to it. Building it needs root. The suite is by default
 // DRAINHOLD_LAB_GUEST, or else Debian12.
 func GuestRoot(ctx context.Context, suite string) (string, error) {
+	return guestRoot(ctx, suite, guestPackages)
+}
+
+// SSHGuestRoot is GuestRoot with what Ansible needs of a host.
+func SSHGuestRoot(ctx context.Context, suite string) (string, error) {
+	return guestRoot(ctx, suite, guestPackages+",openssh-server,libpam-systemd,sudo,python3,python3-apt,xz-utils")
+}
+
+func guestRoot(ctx context.Context, suite, packages string) (string, error) {
 	suite = cmp.Or(suite, os.Getenv("DRAINHOLD_LAB_GUEST"), Debian12)
 	if suite != Debian11 && suite != Debian12 && suite != Debian13 {
 		return "", fmt.Errorf("no guest runs %q; set DRAINHOLD_LAB_GUEST to %s, %s or %s", suite, Debian11, Debian12, Debian13)
 	}
-	contents := sha256.Sum256([]byte(guestPackages))
+	contents := sha256.Sum256([]byte(packages))
 	return cached(fmt.Sprintf("guest-%s-%x", suite, contents[:4]), func(dir string) error {
-		announce("building the root file system of a %s guest (%s)", suite, strings.ReplaceAll(guestPackages, ",", ", "))
-		return bootstrap(ctx, "--variant=apt", "--include="+guestPackages, suite, dir)
+		announce("building the root file system of a %s guest (%s)", suite, strings.ReplaceAll(packages, ",", ", "))
+		return bootstrap(ctx, "--variant=apt", "--include="+packages, suite, dir)
 	})
 }
 
