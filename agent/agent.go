@@ -120,6 +120,7 @@ type Agent struct {
 	lingering atomic.Bool
 	// consulSeen outlasts a link, since a new one knows nothing of the node at first.
 	consulSeen atomic.Bool
+	callers    rebootCallers
 	// keepLinked starts stayLinked, which a command needs only during a drain.
 	keepLinked sync.Once
 
@@ -173,6 +174,9 @@ func start(options Options, w world) (*Agent, error) {
 		a.tasks.Go(a.holdShutdowns)
 	}
 	a.watchCloud(a.setup.Load())
+	if a.role == Service {
+		a.tasks.Go(func() { a.vetSteps(options.Config) })
+	}
 	a.tasks.Go(a.loop)
 	return a, nil
 }
@@ -210,6 +214,7 @@ func (a *Agent) holdShutdowns() {
 		Shutdown: func(ctx context.Context) {
 			if ticket, err := a.holdShutdown(ctx, a.newAsk(control.DrainRequest{})); err == nil {
 				a.awaitVerdict(ctx, ticket)
+				a.awaitDelivery(ctx)
 			}
 		},
 		Cancelled: func() { a.post(func() { a.life.DoubtShutdown() }) },
@@ -272,6 +277,7 @@ func (a *Agent) Reload(c config.Config, err error) {
 	a.requestRelink()
 	old.retire()
 	a.watchCloud(next)
+	a.vetSteps(c)
 	old.Close()
 }
 
@@ -300,7 +306,7 @@ func (a *Agent) settings(host port.Host) life.Settings {
 		},
 		ShutdownTimeout: c.Shutdown.Timeout, WaitReplacements: c.Drain.WaitReplacements, ResumeAfterShutdown: c.Boot.Resume, AllowDowntime: c.Fleet.AllowDowntime,
 		Group: cmp.Or(c.Fleet.Group, host.Pool, "default"), Namespace: c.Fleet.Namespace, SlotWait: c.Fleet.SlotWait, WindowOpens: c.Fleet.Window.Opens,
-		Cloud: cloudSettings(c.Cloud),
+		Cloud: cloudSettings(c.Cloud), Steps: c.Steps,
 	}
 }
 

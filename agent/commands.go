@@ -111,7 +111,10 @@ func (a *Agent) Resume(ctx context.Context, request control.ResumeRequest) (drai
 		meta = map[string]string{"message": request.Message}
 		maps.Copy(meta, request.Meta)
 	}
-	errand, err := a.run(ctx, func() *life.Errand { return a.life.Resume(node, !request.KeepIneligible, meta) })
+	errand, err := a.run(ctx, func() *life.Errand {
+		a.life.CallOffDetached()
+		return a.life.Resume(node, !request.KeepIneligible, meta)
+	})
 	return errand.Event, err
 }
 

@@ -19,6 +19,7 @@ func (a *Agent) Doctor(ctx context.Context, nomadAddress string) (doctor.Report,
 		return doctor.Report{}, err
 	}
 	a.lookAtCloud(ctx, doctorLook)
+	a.vetSteps(a.config())
 	_, _, nomadErr := a.reach(ctx)
 	if nomadErr == nil {
 		a.lookAtRoll(ctx)

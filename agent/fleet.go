@@ -15,6 +15,12 @@ import (
 // TakeTurn implements control.Fleet.
 func (a *Agent) TakeTurn(ctx context.Context, request control.TurnRequest, see func(*drain.Event)) (ticket control.Ticket, err error) {
 	after := a.journal.Last()
+	if request.Reboot {
+		defer a.callers.enter(a.clock)()
+	}
+	if request.RejoinReboot {
+		_ = a.call(ctx, func() { after = a.life.RebootEvents() })
+	}
 	followCtx, turnOver := context.WithCancel(ctx)
 	ended := make(chan struct{})
 	go func() {
@@ -38,15 +44,15 @@ func (a *Agent) TakeTurn(ctx context.Context, request control.TurnRequest, see f
 }
 
 func (a *Agent) turn(ctx context.Context, request control.TurnRequest) (ticket control.Ticket, err error) {
-	turn := life.Turn{Ask: a.newAsk(request.DrainRequest), Reboot: request.Reboot, SlotWait: request.SlotWait, WaitWindow: request.WaitWindow}
-	turn.Terms.AllowDowntime = request.Reboot && request.AllowDowntime
-	switch broken := a.problems.get(configProblem); {
+	turn := a.newTurn(request)
+	switch unfit := a.unfitToReboot(); {
+	case request.RejoinReboot:
+		errand, err := a.run(ctx, func() *life.Errand { return a.life.RejoinReboot() })
+		return control.Ticket(errand.Ticket), err
 	case request.Terms.Shutdown || request.Terms.Monitor:
 		return ticket, errors.New("neither a shutdown nor -monitor takes a fleet slot")
-	case request.Reboot && a.role != Service:
-		return ticket, errors.New("reboot needs the running agent, which returns the node to service afterwards; run `systemctl start drainhold`")
-	case request.Reboot && broken != nil:
-		return ticket, fmt.Errorf("%w; mend it first, since the window or the limit may be other than meant", broken)
+	case request.Reboot && unfit != nil:
+		return ticket, unfit
 	}
 	if err = a.checkAddress(request.NomadAddress); err != nil {
 		return ticket, err

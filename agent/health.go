@@ -36,6 +36,11 @@ func (a *Agent) startMonitoring() {
 	a.tasks.Go(func() { server.Serve(a.ctx) })
 	a.tasks.Go(a.publishNews)
 	a.tasks.Go(a.surveyRoll)
+	public := health.Server{
+		MetricsOnly: true, Metrics: server.Metrics, Log: a.log, Address: func() string { return a.config().MetricsAddr },
+		Trouble: func(err error) bool { return a.problems.set(metricsProblem, err) },
+	}
+	a.tasks.Go(func() { public.Serve(a.ctx) })
 }
 
 // Check implements control.Agent.

@@ -86,13 +86,15 @@ func (a *Agent) run(ctx context.Context, start func() *life.Errand) (life.Errand
 		return life.Errand{}, err
 	}
 	defer context.AfterFunc(ctx, func() { a.post(func() { machine.Withdraw(errand) }) })()
-	switch err := a.await(lifeCtx, func() bool { return errand.Done }); {
+	// The loop goes on changing an errand that is detached.
+	var seen life.Errand
+	switch err := a.await(lifeCtx, func() bool { seen = *errand; return errand.Done || errand.Detached }); {
 	case a.ctx.Err() != nil:
 		return life.Errand{}, control.ErrGone
 	case err != nil:
 		return life.Errand{}, life.GaveUp(errPanic.Error())
 	}
-	return *errand, errand.Err
+	return seen, seen.Err
 }
 
 // sleep fails if the context or the agent ends first.

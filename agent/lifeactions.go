@@ -35,11 +35,14 @@ func (a *Agent) performForLife(l *link, linkErr error, action life.Action) (resu
 		ctx, cancel = context.WithTimeout(ctx, action.Timeout)
 		defer cancel()
 	}
+	if result, ok := a.performStep(ctx, action); ok {
+		return result
+	}
 	if l == nil && !slices.Contains([]life.Verb{life.AskHost, life.AskBlockers, life.FindNomad, life.Reboot, life.HoldCloud, life.ReleaseCloud}, action.Verb) {
 		return life.Result{Err: linkErr}
 	}
 	job := drain.Alloc{ID: action.Job.ID, Namespace: action.Job.Namespace, Job: action.Job.Job, Group: action.Job.Group}
-	switch action.Verb {
+	switch action.Verb { //nolint:exhaustive // performStep has the rest.
 	case life.AskHost:
 		result.GoingDown, result.Err = a.hostGoingDown(ctx)
 	case life.AskBlockers:

@@ -60,6 +60,10 @@ func (a *Agent) loop() {
 		case <-a.ctx.Done():
 			return
 		}
+		if a.ctx.Err() != nil {
+			// What came in may be only the echo of the agent's own end, such as a command cut off.
+			return
+		}
 		a.guard(a.step)
 		timer.Reset(min(a.wake.Sub(a.clock.Now()), longestSleep))
 	}

@@ -19,6 +19,8 @@ const (
 	socketProblem  part = "socket"
 	slotProblem    part = "slot"
 	cloudProblem   part = "cloud"
+	metricsProblem part = "metrics"
+	stepsProblem   part = "steps"
 	httpProblem    part = "http"
 )
 

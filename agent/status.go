@@ -48,7 +48,7 @@ func (a *Agent) refreshCache(changed bool) {
 	}
 	a.problems.set(slotProblem, slotErr)
 	next := &cachedState{at: now, status: a.describe(), phase: a.life.Phase(), returnWait: a.life.ReturnWait(), freshness: a.life.Rules().Freshness()}
-	next.turnWait = cmp.Or(a.life.GateWait(), a.life.SlotKept())
+	next.turnWait = cmp.Or(a.life.StepWait(), a.life.GateWait(), a.life.SlotKept())
 	if next.lastEnded = next.status.LastDrain; next.lastEnded != nil && next.lastEnded.Verdict == nil {
 		next.lastEnded = old.lastEnded
 	}
@@ -76,7 +76,7 @@ func (a *Agent) describe() control.Status {
 	} else if note.Exists() {
 		status.Fleet = &control.Turn{Group: note.Group, Since: note.WaitingSince, Waited: time.Since(note.WaitingSince).Seconds()}
 	}
-	status.Summary = a.summarise(status)
+	status.Summary = a.summarise(status) + a.describeReboot()
 	for _, n := range a.life.Notices() {
 		if n.Stage != life.Passed {
 			status.Summary += "; " + n.String() + " stands"

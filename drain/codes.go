@@ -30,6 +30,7 @@ const (
 	codeForgotten            = "forgotten"
 	codeHidden               = "hidden"
 	codeHostVolume           = "host_volume"
+	codeNotWaiting           = "not_waiting"
 	codeJoined               = "joined"
 	codeKilled               = "killed"
 	codeLatestStart          = "latest_start"

@@ -69,6 +69,9 @@ type Machine struct {
 	toldClear bool
 	unclearAt Instant
 
+	// postponedFor is what a drain waits for before it begins.
+	postponedFor string
+
 	run  *run
 	last *State
 }

@@ -142,6 +142,10 @@ func (r *run) save() {
 
 func (r *run) advance() {
 	r.reportSilence()
+	if r.postponed() {
+		r.letGo()
+		return
+	}
 	if r.Sparing && r.againstKeeping() != "" {
 		r.stopSparing()
 	}

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 
 	"github.com/drainhold/drainhold/internal/config"
@@ -33,7 +35,17 @@ valid, and 2 not valid. Without PATH it checks what the agent would read.`,
 }
 
 func validateConfig(paths config.Paths) error {
-	if _, err := config.Load(paths, nil); err != nil {
+	c, err := config.Load(paths, nil)
+	for _, step := range c.Steps {
+		switch refusal := config.VetStep(step); {
+		case errors.Is(refusal, fs.ErrNotExist):
+			// The settings may be meant for another host.
+			fmt.Fprintln(os.Stderr, text.Clean(fmt.Sprintf("drainhold: warning: step %q could not run on this host: %v", step.Name, refusal)))
+		case refusal != nil:
+			err = errors.Join(err, fmt.Errorf("step %q is refused: %w", step.Name, refusal))
+		}
+	}
+	if err != nil {
 		return err
 	}
 	if _, err := os.Stat(paths.Config); err != nil {

@@ -11,8 +11,12 @@ import (
 // turnGivenUp is the code of an event that the command's error repeats.
 const turnGivenUp = "turn_given_up"
 
+type turnTaker interface {
+	TakeTurn(ctx context.Context, request control.TurnRequest, see func(*drain.Event)) (control.Ticket, error)
+}
+
 // takeTurn runs a turn, and gives exit 1 for one that began and did not complete.
-func takeTurn(parent context.Context, a control.Fleet, request control.TurnRequest, show func(drain.Event)) (control.Ticket, error) {
+func takeTurn(parent context.Context, a turnTaker, request control.TurnRequest, show func(drain.Event)) (control.Ticket, error) {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
 	var quiet silence

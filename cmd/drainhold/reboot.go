@@ -9,9 +9,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drainhold/drainhold/agent"
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/api"
+	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/control"
 	"github.com/drainhold/drainhold/internal/distro"
+	"github.com/drainhold/drainhold/internal/text"
+	"github.com/drainhold/drainhold/internal/view"
 )
 
 func init() {
@@ -25,7 +30,9 @@ host is a server whose peers cannot do without it. It needs the running agent,
 and Nomad 1.4 or later.
 
 Exit 0 means that the host is rebooting or need not, 1 that it stays up, and 2
-that it could not begin and changed nothing.`,
+that it could not begin and changed nothing. The host stays up for some seconds
+after the command, so that the exit code reaches a caller over ssh. With -detach
+or -dry-run, 0 means that nothing refuses the reboot so far.`,
 		example: "drainhold reboot -if-required",
 		define: func(flags *flag.FlagSet) func(context.Context, []string) error {
 			settings := defineSettings(flags)
@@ -37,7 +44,9 @@ that it could not begin and changed nothing.`,
 			durationFlag(flags, &request.Terms.Timeout, "timeout", "Give up if the drain takes longer than `DURATION`. Default: 1h, or from -deadline.")
 			durationFlag(flags, &request.Terms.Deadline, "deadline", "Force the remaining work to stop after `DURATION`. Default: never.")
 			flags.StringVar(&request.Terms.Message, "m", "drainhold reboot", "Record `MESSAGE` with the drain.")
-			asJSON := flags.Bool("json", false, "Print each event as one line of JSON.")
+			flags.BoolVar(&request.Detach, "detach", false, "Return once the agent has a slot or has to wait. It goes on; drainhold resume calls it off.")
+			dryRun := flags.Bool("dry-run", false, "Change nothing, and show the plan, the steps, and what would delay or refuse the reboot.")
+			asJSON := flags.Bool("json", false, "Print each event, or the dry run, as one line of JSON.")
 			return func(ctx context.Context, _ []string) error {
 				out := timeline{out: os.Stdout, json: *asJSON}
 				if *ifRequired {
@@ -49,11 +58,17 @@ that it could not begin and changed nothing.`,
 					}
 				}
 				request.NomadAddress, request.Terms.Message = settings.address(), strings.ToValidUTF8(request.Terms.Message, "\ufffd")
+				if *dryRun {
+					return rehearseReboot(ctx, settings, request, *asJSON)
+				}
 				return reboot(ctx, settings, request, out.show)
 			}
 		},
 	})
 }
+
+// agentUpgrade is how long the agent may be away once a step has run, which may be upgrading it.
+const agentUpgrade = 5 * time.Minute
 
 func reboot(ctx context.Context, settings *settingsFlags, request control.TurnRequest, show func(drain.Event)) error {
 	client, err := control.Dial(settings.paths().Sockets())
@@ -62,10 +77,9 @@ func reboot(ctx context.Context, settings *settingsFlags, request control.TurnRe
 	} else if err != nil {
 		return err
 	}
-	defer client.Close()
-	rebooting := false
-	_, err = takeTurn(ctx, client, request, func(event drain.Event) {
-		rebooting = rebooting || event.Code == "reboot"
+	turn := &rebootTurn{client: client, sockets: settings.paths().Sockets()}
+	defer func() { turn.client.Close() }()
+	_, err = takeTurn(ctx, turn, request, func(event drain.Event) {
 		if event.Code != turnGivenUp {
 			show(event)
 		}
@@ -73,11 +87,73 @@ func reboot(ctx context.Context, settings *settingsFlags, request control.TurnRe
 	exit, began := errors.AsType[exitError](err)
 	_, gaveUp := errors.AsType[control.GaveUp](err)
 	switch {
+	case err == nil && request.Detach && !turn.rebooting:
+		show(drain.Event{Time: time.Now().UTC(), Kind: drain.KindNotice, Code: "detached",
+			Message: "the agent goes on with the reboot; `drainhold status` follows it, and `drainhold resume` calls it off"})
+		return nil
 	case !began:
 		return err
-	case rebooting && !gaveUp:
+	case turn.rebooting && !gaveUp:
 		// The reboot itself has ended the agent or this command.
 		return nil
 	}
 	return exitError{exit.code, fmt.Errorf("not rebooting: %w", exit.err)}
+}
+
+// rebootTurn follows a reboot through the restarts of the agent that its steps may cause.
+type rebootTurn struct {
+	client             *control.Client
+	sockets            []string
+	stepped, rebooting bool
+	// shown is the sequence number of the last event.
+	shown uint64
+}
+
+func (r *rebootTurn) TakeTurn(ctx context.Context, request control.TurnRequest, see func(*drain.Event)) (control.Ticket, error) {
+	for {
+		ticket, err := r.client.TakeTurn(ctx, request, func(event *drain.Event) {
+			if event != nil && event.Seq <= r.shown {
+				event = nil
+			} else if event != nil {
+				r.shown, r.stepped, r.rebooting = event.Seq, r.stepped || event.Code == "step_started", r.rebooting || event.Code == "reboot"
+			}
+			see(event)
+		})
+		if !errors.Is(err, control.ErrGone) || !r.stepped || r.rebooting || !r.redial(ctx, see) {
+			return ticket, err
+		}
+		request.RejoinReboot = true
+	}
+}
+
+// redial calls see meanwhile, since the agent's absence is not its silence.
+func (r *rebootTurn) redial(ctx context.Context, see func(*drain.Event)) bool {
+	ctx, cancel := context.WithTimeout(ctx, agentUpgrade)
+	defer cancel()
+	for bootclock.Sleep(ctx, rejoinRetry) == nil {
+		if client, err := control.Dial(r.sockets); err == nil {
+			r.client.Close()
+			r.client = client
+			return true
+		}
+		see(nil)
+	}
+	return false
+}
+
+func rehearseReboot(ctx context.Context, settings *settingsFlags, request control.TurnRequest, asJSON bool) error {
+	preview, err := ask(ctx, settings, agent.Observer, func(ctx context.Context, a control.Agent) (api.RebootPreview, error) {
+		return a.RehearseReboot(ctx, request)
+	})
+	if err != nil {
+		return err
+	} else if asJSON {
+		err = text.WriteJSON(os.Stdout, preview)
+	} else {
+		fmt.Print(view.RebootPreview(preview))
+	}
+	if err == nil && preview.Refused {
+		return exitError{code: exitNotClear}
+	}
+	return err
 }

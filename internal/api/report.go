@@ -16,6 +16,8 @@ type ReportedDrain struct {
 	Adopted  bool      `json:"adopted"`
 	Message  string    `json:"message,omitempty"`
 	Timeline *Timeline `json:"timeline,omitempty"`
+	// Steps are the operator's, in the order in which they ended.
+	Steps []StepResult `json:"steps,omitempty"`
 }
 
 // Timeline is the course of a drain. Its times are seconds since the drain began.

@@ -20,6 +20,8 @@ type Config struct {
 	LogLevel string `json:"log_level"`
 	// HTTPAddr is where the agent serves health checks and metrics, or "off".
 	HTTPAddr string `json:"http_addr"`
+	// MetricsAddr, unless it is "off", is where the metrics alone are served too.
+	MetricsAddr string `json:"metrics_addr"`
 	// NodeMeta has the node's state published as dynamic node metadata.
 	NodeMeta bool `json:"node_meta"`
 
@@ -33,6 +35,7 @@ type Config struct {
 	Fleet    Fleet    `json:"fleet"`
 	Cloud    Cloud    `json:"cloud"`
 	Plugins  []Plugin `json:"plugins"`
+	Steps    []Step   `json:"steps,omitempty"`
 }
 
 // Endpoint is how to reach a HashiCorp agent.
@@ -119,13 +122,14 @@ type Plugin struct {
 // Default returns the settings of a host with no configuration.
 func Default() Config {
 	return Config{
-		LogLevel: "info",
-		HTTPAddr: "127.0.0.1:4656",
-		NodeMeta: true,
-		Nomad:    Nomad{Unit: UsualUnit},
-		Shutdown: Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true, KeepUnmovable: true},
-		Boot:     Boot{Resume: true},
-		Fleet:    Fleet{MaxConcurrent: 1, Namespace: "default", SlotWait: day},
-		Cloud:    Cloud{Provider: "off", DrainAhead: time.Hour, DrainTimeout: 30 * time.Minute, Actions: life.DefaultResponses()},
+		LogLevel:    "info",
+		HTTPAddr:    "127.0.0.1:4656",
+		MetricsAddr: "off",
+		NodeMeta:    true,
+		Nomad:       Nomad{Unit: UsualUnit},
+		Shutdown:    Shutdown{Timeout: 5 * time.Minute, ServerWait: 30 * time.Second, RerunBatch: true, KeepUnmovable: true},
+		Boot:        Boot{Resume: true},
+		Fleet:       Fleet{MaxConcurrent: 1, Namespace: "default", SlotWait: day},
+		Cloud:       Cloud{Provider: "off", DrainAhead: time.Hour, DrainTimeout: 30 * time.Minute, Actions: life.DefaultResponses()},
 	}
 }

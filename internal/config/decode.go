@@ -44,7 +44,7 @@ func (s section) decode(body hcl.Body) hcl.Diagnostics {
 	for name, attribute := range content.Attributes {
 		value, bad := attribute.Expr.Value(nil)
 		if bad.HasErrors() {
-			problems = problems.Append(problemAt(attribute.Range, name+" is not a plain value; put text in double quotes"))
+			problems = problems.Append(problemAt(attribute.Range, name+" is not a plain value; put text in double quotes, and write ${ in it as $${"))
 		} else if value.IsNull() {
 			continue
 		} else if err := s.settings[name](value); err != nil {

@@ -150,7 +150,20 @@ func checkHTTPAddr(address string) error {
 		return fmt.Errorf("is %q; write it like 127.0.0.1:4656, or off", address)
 	}
 	if ip := net.ParseIP(host); host != "localhost" && (ip == nil || !ip.IsLoopback()) {
-		return fmt.Errorf("is %q, but the endpoints have no authentication; use a loopback address such as 127.0.0.1:4656", address)
+		return fmt.Errorf("is %q, but the endpoints have no authentication; use a loopback address such as 127.0.0.1:4656, and metrics_addr for Prometheus", address)
+	}
+	return nil
+}
+
+// checkMetricsAddr takes any IP address, or none for all of the host's.
+func checkMetricsAddr(address string) error {
+	if address == "off" {
+		return nil
+	}
+	host, port, err := net.SplitHostPort(strings.TrimPrefix(address, "http://"))
+	number, badPort := strconv.ParseUint(port, 10, 16)
+	if err != nil || badPort != nil || number == 0 || (host != "" && host != "localhost" && net.ParseIP(host) == nil) {
+		return fmt.Errorf("is %q; write an IP address and a port, like 10.0.0.5:4657 or 0.0.0.0:4657, or off", address)
 	}
 	return nil
 }

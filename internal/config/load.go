@@ -58,6 +58,7 @@ func readFile(c *Config, path string) error {
 	body, problems := parse(path, data)
 	if !problems.HasErrors() {
 		problems = rootSection(c).decode(body)
+		vetSettings(c.Steps, path, func(step Step) bool { return step.Distrust == unvetted })
 	}
 	return describe(path, problems)
 }
@@ -93,6 +94,7 @@ func LoadOrLastGood(paths Paths, overrides Overrides) (Config, error) {
 		if err != nil || json.Unmarshal(saved, &c) != nil {
 			c, using = Default(), "the default settings"
 		}
+		vetSettings(c.Steps, path, func(step Step) bool { return step.Distrust == "" })
 		fileErr = fmt.Errorf("the configuration is broken, so %s are in use: %w", using, fileErr)
 	}
 	c, envErr := overrides.Apply(c)

@@ -41,6 +41,10 @@ func TestPackagedFileShowsTheDefaults(t *testing.T) {
 	if len(got.Plugins) == 0 || len(got.Fleet.Window.Days) == 0 || len(got.Boot.Checks) == 0 || got.Boot.Checks[0].Timeout != defaultCheckTimeout {
 		t.Errorf("the examples came out as %+v and %+v", got.Plugins, got.Boot.Checks)
 	}
+	if len(got.Steps) != 1 || got.Steps[0].Timeout != defaultStepTimeout {
+		t.Errorf("the example came out as %+v", got.Steps)
+	}
+	got.Steps = nil
 	got.Plugins, got.Boot.Checks, got.Fleet.Window = nil, nil, Default().Fleet.Window
 	if !reflect.DeepEqual(got, Default()) {
 		t.Errorf("the file shows\n%+v\nbut the defaults are\n%+v", got, Default())

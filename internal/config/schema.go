@@ -36,9 +36,10 @@ func rootSection(c *Config) section {
 
 	return section{
 		settings: map[string]setter{
-			"log_level": text(&c.LogLevel, oneOf("trace", "debug", "info", "warn", "error")),
-			"http_addr": text(&c.HTTPAddr, checkHTTPAddr),
-			"node_meta": truth(&c.NodeMeta),
+			"log_level":    text(&c.LogLevel, oneOf("trace", "debug", "info", "warn", "error")),
+			"http_addr":    text(&c.HTTPAddr, checkHTTPAddr),
+			"metrics_addr": text(&c.MetricsAddr, checkMetricsAddr),
+			"node_meta":    truth(&c.NodeMeta),
 		},
 		blocks: map[string]section{
 			"nomad":  {settings: nomad},
@@ -68,7 +69,10 @@ func rootSection(c *Config) section {
 				"token_file": text(&c.Webhook.TokenFile, absolute),
 			}},
 		},
-		named: map[string]func(string) section{"plugin": func(name string) section { return pluginSection(c, name) }},
+		named: map[string]func(string) section{
+			"plugin": func(name string) section { return pluginSection(c, name) },
+			"step":   func(name string) section { return stepSection(c, name) },
+		},
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drainhold/drainhold/drain"
 	agentv1 "github.com/drainhold/drainhold/proto/drainhold/agent/v1"
@@ -18,10 +17,7 @@ import (
 func (c *Client) TakeTurn(ctx context.Context, request TurnRequest, see func(*drain.Event)) (Ticket, error) {
 	streamCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := agentv1.NewFleetServiceClient(c.conn).TakeTurn(streamCtx, &agentv1.TakeTurnRequest{
-		Drain:  &agentv1.DrainRequest{Terms: termsToWire(request.Terms), NomadAddress: request.NomadAddress, Detach: request.Detach, RequireRoom: request.RequireRoom},
-		Reboot: request.Reboot, SlotWait: durationpb.New(request.SlotWait), WaitWindow: request.WaitWindow, AllowDowntime: request.AllowDowntime,
-	})
+	stream, err := agentv1.NewFleetServiceClient(c.conn).TakeTurn(streamCtx, turnToWire(request))
 	for err == nil {
 		var reply *agentv1.TakeTurnResponse
 		if reply, err = stream.Recv(); err != nil {
@@ -64,17 +60,10 @@ type fleetServer struct {
 }
 
 func (s fleetServer) TakeTurn(request *agentv1.TakeTurnRequest, stream grpc.ServerStreamingServer[agentv1.TakeTurnResponse]) error {
-	terms := termsFromWire(request.GetDrain().GetTerms())
 	if !mayChange(stream.Context()) {
 		return errReadOnly
 	}
-	ticket, err := s.fleet.TakeTurn(stream.Context(), TurnRequest{
-		DrainRequest: DrainRequest{
-			Terms: terms, NomadAddress: request.GetDrain().GetNomadAddress(), Detach: request.GetDrain().GetDetach(), RequireRoom: request.GetDrain().GetRequireRoom(),
-		},
-		AllowDowntime: request.GetAllowDowntime(),
-		Reboot:        request.GetReboot(), SlotWait: max(0, request.GetSlotWait().AsDuration()), WaitWindow: request.GetWaitWindow(),
-	}, func(event *drain.Event) {
+	ticket, err := s.fleet.TakeTurn(stream.Context(), turnFromWire(request), func(event *drain.Event) {
 		reply := &agentv1.TakeTurnResponse{}
 		if data, err := json.Marshal(event); event != nil && err == nil {
 			reply.News = &agentv1.TakeTurnResponse_EventJson{EventJson: data}

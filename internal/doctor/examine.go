@@ -79,7 +79,7 @@ func (e *examination) ownProblems() {
 			e.fail(api.JournalFailing, api.Warning, err, "make the state directory writable, and free some space there; until then the node does not return to service after a reboot")
 		case "socket":
 			e.fail(api.SocketFailing, api.Warning, err, "set DRAINHOLD_SOCKET to a path that the agent can write, and restart it")
-		case "http":
+		case "http", "metrics":
 			e.fail(api.HTTPFailing, api.Warning, err, `set http_addr to a free port, or to "off"`)
 		case "webhook":
 			e.fail(api.WebhookFailing, api.Warning, err, "check webhook.url and its receiver")

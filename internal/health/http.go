@@ -29,7 +29,9 @@ type Server struct {
 	State   func() State
 	Metrics http.Handler
 	Log     hclog.Logger
-	// Address is the http_addr in force.
+	// MetricsOnly leaves the checks out, which name jobs and problems, for an address that other hosts can reach.
+	MetricsOnly bool
+	// Address is the http_addr in force, or the metrics_addr.
 	Address func() string
 	// Trouble takes why nothing is served, or nil, and reports whether that is news.
 	Trouble func(error) bool
@@ -62,7 +64,9 @@ func (s Server) listen(ctx context.Context, address string) (stop func(), err er
 		return func() {}, nil
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
+	if err != nil && s.MetricsOnly {
+		return func() {}, api.Problemf("metrics are not served at metrics_addr: %w", err).WithCure(`set metrics_addr to a free port on an address of this host, or to "off"`)
+	} else if err != nil {
 		return func() {}, api.Problemf("health checks and metrics are not served: %w", err).WithCure(`set http_addr to a free port, or to "off"`)
 	}
 	server := &http.Server{
@@ -81,6 +85,9 @@ func (s Server) listen(ctx context.Context, address string) (stop func(), err er
 func (s Server) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", s.Metrics)
+	if s.MetricsOnly {
+		return mux
+	}
 	mux.HandleFunc("GET /v1/health/{name}", func(w http.ResponseWriter, r *http.Request) {
 		result, known := s.State().Check(r.PathValue("name"))
 		if !known {

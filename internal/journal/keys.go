@@ -22,6 +22,8 @@ const (
 	bootKey       Key[string]            = "boot"
 	returnKey     Key[life.ReturnNote]   = "return"
 	slotKey       Key[life.SlotNote]     = "slot"
+	rebootKey     Key[life.RebootNote]   = "reboot"
+	stepsKey      Key[life.StepsNote]    = "steps"
 	systemJobsKey Key[[]drain.Ref]       = "system_jobs"
 	stayedKey     Key[[]life.Stayer]     = "stayed"
 	noticesKey    Key[[]life.NoticeNote] = "notices"
@@ -38,6 +40,8 @@ func (j *Journal) Memory() (m life.Memory) {
 	m.Shutdown, _ = Shutdown.Get(j)
 	m.Return, _ = returnKey.Get(j)
 	m.Slot, _ = slotKey.Get(j)
+	m.Reboot, _ = rebootKey.Get(j)
+	m.Steps, _ = stepsKey.Get(j)
 	m.UntilBoot, _ = untilBootKey.Get(j)
 	m.SystemJobs, _ = systemJobsKey.Get(j)
 	m.Stayed, _ = stayedKey.Get(j)
@@ -54,6 +58,7 @@ func Changes(old, m life.Memory) []Note {
 		bootKey.change(old.Boot, m.Boot), Shutdown.change(old.Shutdown, m.Shutdown), returnKey.change(old.Return, m.Return),
 		slotKey.change(old.Slot, m.Slot), untilBootKey.change(old.UntilBoot, m.UntilBoot), systemJobsKey.change(old.SystemJobs, m.SystemJobs),
 		stayedKey.change(old.Stayed, m.Stayed), inServiceKey.change(old.InService, m.InService), backFromKey.change(old.BackFrom, m.BackFrom), Since.change(old.Since, m.Since),
+		rebootKey.change(old.Reboot, m.Reboot), stepsKey.change(old.Steps, m.Steps),
 		noticesKey.change(old.Notices, m.Notices))
 }
 

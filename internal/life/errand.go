@@ -35,6 +35,8 @@ type Ask struct {
 type Errand struct {
 	Done bool
 	Err  error
+	// Detached is set once it goes on without its command.
+	Detached bool
 	// Ticket is for a drain, and Event records a resume.
 	Ticket Ticket
 	Event  drain.Event
@@ -97,7 +99,7 @@ func (e *Errand) fail(err error) {
 // Withdraw ends an errand whose command has gone.
 func (m *Machine) Withdraw(e *Errand) {
 	switch {
-	case e.Done || (e.takesSlot && e.settling):
+	case e.Done || e.Detached || (e.takesSlot && e.settling):
 	case e.takesSlot:
 		e.fail(GaveUp("the command was interrupted"))
 		e.since = m.now.At
@@ -192,6 +194,9 @@ func (m *Machine) accepted(e *Errand) (bool, error) {
 		return false, errors.New(state.Verdict.Reason)
 	case !e.ask.Detach:
 		return state.Verdict != nil || m.dueOrWake(e.since.Add(acceptWait)), nil
+	case state.Verdict == nil && m.mem.Steps.Running.exists():
+		// The agent begins the drain after the step, which the command need not see out.
+		return true, nil
 	case state.Verdict != nil || m.dueOrWake(e.since.Add(detachAcceptWait)):
 		return false, ErrUnconfirmed
 	}

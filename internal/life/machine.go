@@ -26,6 +26,7 @@ type Settings struct {
 	// WindowOpens returns its argument while the maintenance window is open.
 	WindowOpens func(time.Time) time.Time
 	Cloud       CloudSettings
+	Steps       []Step
 }
 
 // Moment is the time on the boot's clock, and on the wall.
@@ -84,6 +85,9 @@ type Machine struct {
 	order  *drain.Action
 
 	errands []*Errand
+	// reboot is the newest turn that was one.
+	reboot *turn
+	runner stepRunner
 
 	// What the handlers remember. The first two start afresh with each phase.
 	phase     Phase
@@ -113,6 +117,7 @@ func New(s Start) *Machine {
 	if m.resident {
 		m.takeUp()
 		m.noteBoot()
+		m.carryRebootOn()
 	}
 	return m
 }
@@ -162,6 +167,7 @@ func (m *Machine) disown(nodeID string) {
 		text += "; if that node is gone, free its slot with `drainhold fleet release " + m.nodeID + "`"
 	}
 	m.mem = Memory{Boot: m.mem.Boot, Shutdown: m.mem.Shutdown, Since: m.last}
+	m.runner = stepRunner{}
 	m.record, m.story, m.past, m.slot, m.jobs = nil, nil, nil, slotKeeper{}, systemJobs{}
 	clear(m.cloud.calls)
 	m.rules = drain.New(m.now.At, m.settings.Rules, nil, nil)
@@ -201,12 +207,14 @@ func (m *Machine) Step() Work {
 		m.noteService()
 	}
 	m.handlePhase()
+	m.keepSteps()
 	if m.resident || m.settling() {
 		m.awaitSystemJobs()
 		m.awaitStayers()
 		m.keepSlot()
 	}
 	m.runErrands()
+	m.noteReboot()
 	m.releaseOrder()
 
 	work := m.work

@@ -24,6 +24,9 @@ type Record struct {
 	First     uint64    `json:"first"`
 	StartedAt time.Time `json:"started_at"`
 	EndedAt   time.Time `json:"ended_at,omitzero"`
+	// Rechecks is the ID of the drain whose verdict this one renews, after a reboot's steps.
+	Rechecks string       `json:"rechecks,omitempty"`
+	Steps    []StepResult `json:"steps,omitempty"`
 }
 
 // ShutdownNote is the one clock that the delay lock, the hold and the sweep share.
@@ -62,6 +65,8 @@ type Memory struct {
 	Shutdown ShutdownNote
 	Return   ReturnNote
 	Slot     SlotNote
+	Reboot   RebootNote
+	Steps    StepsNote
 	// UntilBoot is the last drain that an operator asked to last until the next boot.
 	UntilBoot string
 	// SystemJobs ran before a drain, and have yet to be seen running again.

@@ -103,7 +103,9 @@ func (m *Machine) handlePhase() {
 	case GoingDown:
 		m.watchShutdown()
 	case Returning:
-		m.comeBack()
+		if !m.stepHoldsReturn() {
+			m.comeBack()
+		}
 	case InService, AtGate, Draining, Out:
 	}
 	if m.Phase() != m.phase {

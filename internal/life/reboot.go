@@ -28,11 +28,26 @@ func (m *Machine) rebootTerms(terms drain.Request) drain.Request {
 
 // rebootGates lead from the window to the reboot. Each refusal leaves the host up.
 func (t *turn) rebootGates() []gate {
-	gates := slices.Concat([]gate{t.windowOpen, t.serversKnown}, t.roomGate(t.e, true), []gate{t.unblocked, t.slotsReadable, t.slotNoted, t.slotTaken})
-	for _, g := range slices.Concat([]gate{t.unblocked, t.quorumKept}, t.roomGate(t.e, false), []gate{
-		t.nodeInService, t.rebootDrainBegun, t.nodeClear, t.unblocked, t.quorumKept, t.stillOut, t.slotStillHeld, t.hostUp, t.rebootAccepted,
-	}) {
-		gates = append(gates, func() (bool, error) {
+	return slices.Concat([]gate{t.windowOpen, t.serversKnown, t.stepsTrusted}, t.roomGate(t.e, true),
+		[]gate{t.unblocked, t.slotsReadable, t.slotNoted, t.slotTaken}, t.gatesUnderSlot())
+}
+
+func (t *turn) gatesUnderSlot() []gate {
+	return slices.Concat(givingUp(t.drainChecks()...), givingUp(t.stepsBeforeDrain, t.rebootDrainBegun), t.gatesAfterDrain())
+}
+
+func (t *turn) drainChecks() []gate {
+	return slices.Concat([]gate{t.unblocked, t.quorumKept}, t.roomGate(t.e, false), []gate{t.nodeInService})
+}
+
+func (t *turn) gatesAfterDrain() []gate {
+	return givingUp(t.nodeClear, t.stepsBeforeReboot, t.unblocked, t.quorumKept, t.stillOut, t.slotStillHeld, t.hostUp, t.rebootAccepted)
+}
+
+// givingUp marks the gates' refusals as those of a turn that has begun.
+func givingUp(gates ...gate) (marked []gate) {
+	for _, g := range gates {
+		marked = append(marked, func() (bool, error) {
 			open, refusal := g()
 			if refusal != nil {
 				refusal = GaveUp(refusal.Error())
@@ -40,7 +55,7 @@ func (t *turn) rebootGates() []gate {
 			return open, refusal
 		})
 	}
-	return gates
+	return marked
 }
 
 func (t *turn) hostUp() (bool, error) {
@@ -115,12 +130,18 @@ func (t *turn) nodeClear() (bool, error) {
 		return false, nil
 	case !state.Verdict.Done():
 		return false, errors.New("the node is not clear: " + state.Verdict.Reason)
-	case !state.Returns() || t.mem.Return.DrainID != t.ID:
+	case !t.returnsAfterBoot():
 		return false, errors.New("someone else has taken the drain over")
 	case t.diskErr != nil:
 		return false, fmt.Errorf("%w; the node would not return after the reboot", t.diskErr)
 	}
 	return true, nil
+}
+
+// returnsAfterBoot allows for a second drain that had nothing to send, and so left the first one's return standing.
+func (t *turn) returnsAfterBoot() bool {
+	state, noted := t.record.State, t.mem.Return.DrainID
+	return (state.Returns() && noted == t.ID) || (state.WasEligible && noted != "" && noted == t.record.Rechecks)
 }
 
 func (t *turn) stillOut() (bool, error) {

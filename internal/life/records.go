@@ -19,7 +19,7 @@ func (r Record) Ticket() Ticket { return Ticket{r.State.ID, r.First - 1} }
 // Story is a drain as it is shown.
 type Story struct {
 	Record
-	// Sequels are the IDs of the shutdown's drains that only confirmed it.
+	// Sequels are the IDs of the later drains that only confirmed it.
 	Sequels []string
 }
 
@@ -28,7 +28,7 @@ type Story struct {
 func Stories(records []Record) (stories []Story) {
 	for _, record := range records {
 		if n := len(stories); n > 0 && record.confirms(stories[n-1].Record) {
-			stories[n-1].State.Request.Shutdown = true
+			stories[n-1].absorb(record)
 			stories[n-1].Sequels = append(stories[n-1].Sequels, record.State.ID)
 		} else {
 			stories = append(stories, Story{Record: record})
@@ -37,7 +37,15 @@ func Stories(records []Record) (stories []Story) {
 	return stories
 }
 
+func (r *Record) absorb(sequel Record) {
+	r.State.Request.Shutdown = r.State.Request.Shutdown || sequel.State.Request.Shutdown
+	r.Steps = slices.Concat(r.Steps, sequel.Steps)
+}
+
 func (r Record) confirms(earlier Record) bool {
+	if v, was := r.State.Verdict, earlier.State.Verdict; r.Rechecks == earlier.State.ID && v != nil && was != nil {
+		return v.Outcome == was.Outcome && len(v.Harms) == 0
+	}
 	s, clear := r.State, func(v *drain.Verdict) bool { return v != nil && v.Clear }
 	return s.Request.Shutdown && !s.Sent && !s.Adopted && s.Before == nil && r.Boot == earlier.Boot &&
 		clear(s.Verdict) && s.Verdict.Allocations == 0 && clear(earlier.State.Verdict)
@@ -66,6 +74,7 @@ func (m *Machine) Interrupted() bool {
 
 // stepRules steps the drain, and keeps the notes in the same transaction as its state.
 func (m *Machine) stepRules() {
+	m.postponeForSteps()
 	work, all := m.rules.Step(m.now.At), &m.work.Rules
 	if state := work.State; state != nil {
 		if m.record == nil || m.record.State.ID != state.ID {
@@ -103,7 +112,7 @@ func (m *Machine) saveRecord() {
 	m.work.Records = append(m.work.Records, record)
 	m.pauseForHarms(record)
 	if m.story != nil && record.confirms(*m.story) {
-		m.story.State.Request.Shutdown = true
+		m.story.State.Request.Shutdown = m.story.State.Request.Shutdown || record.State.Request.Shutdown
 	} else if record.State.Verdict != nil || (m.story != nil && m.story.State.ID == record.State.ID) {
 		m.story = &record
 	}

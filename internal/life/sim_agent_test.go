@@ -51,6 +51,7 @@ func (h *host) startAgent() {
 	settings := life.Settings{
 		Rules: drain.Settings{ServerPatience: 10 * time.Second, KeepUnmovable: h.keeps}, ShutdownTimeout: shutdownTimeout, ResumeAfterShutdown: true,
 		Group: "default", SlotWait: 3 * time.Minute, WindowOpens: func(now time.Time) time.Time { return now }, Cloud: cloudSettings(),
+		Steps: h.stepSettings(),
 	}
 	j := h.disk.stored()
 	start := life.Start{
@@ -69,6 +70,9 @@ func (h *host) startAgent() {
 	h.log("the agent starts")
 	h.agent = &agent{Machine: life.New(start), journal: j}
 	h.do(func(a *agent) { a.Attach(h.node.ID, settings, nil) })
+	if j.Memory.Reboot.ID != "" && !h.calm && h.chance(0.8) {
+		h.later(h.within(time.Second), func(a *agent) { a.RejoinReboot() })
+	}
 	h.watch()
 	h.tellOfShutdown()
 }
@@ -93,6 +97,7 @@ func (h *host) do(input func(*agent)) {
 	work := a.Step()
 	h.write(work)
 	h.judgeWork(work)
+	h.judgeSteps(work)
 	for _, action := range work.Rules.Actions {
 		h.launchForDrain(action)
 	}
@@ -217,6 +222,10 @@ func (h *host) launchForLife(action life.Action) {
 		var err error
 		result.GoingDown, err = h.answer(action.Verb)
 		h.later(h.within(h.slowest), func(a *agent) { finish(a, err) })
+	case life.VetStep, life.StartStep, life.InspectStep, life.RemoveStep:
+		var err error
+		result, err = h.performStep(action)
+		h.later(h.within(50*time.Millisecond), func(a *agent) { finish(a, err) })
 	case life.AwaitSlots:
 		h.later(h.within(10*time.Second), func(a *agent) { finish(a, nil) })
 	default:

@@ -15,6 +15,7 @@ type host struct {
 	truth
 	pauseTruth
 	cloud
+	units
 
 	on              bool
 	boot            string
@@ -191,6 +192,7 @@ func (h *host) command(kind int) {
 		h.do(func(a *agent) { a.Withdraw(h.turn) })
 	default:
 		h.turnID, h.turnReboots = ask.ID, kind > 4
+		ask.Detach = h.stepping && h.turnReboots && h.chance(0.3)
 		ask.Terms.AllowDowntime = h.turnReboots && h.chance(0.6)
 		h.log("turn %s, reboot: %t", ask.ID, h.turnReboots)
 		h.do(func(a *agent) { h.turn = a.TakeTurn(life.Turn{Ask: ask, Reboot: h.turnReboots}) })

@@ -36,6 +36,8 @@ type world struct {
 	clouds bool
 	// rolls has the roll paused, and dropsPauses loses every pause that a node writes.
 	rolls, dropsPauses bool
+	// stepping gives the hosts steps.
+	stepping bool
 
 	index              uint64
 	placed, boots, ids int
@@ -102,6 +104,7 @@ func (w *world) addHost(id string) *host {
 func simulate(seed int, seen map[string]int) *world {
 	w := &world{rand: rand.New(rand.NewPCG(uint64(seed), 0)), seen: seen, slots: variables{}, servers: seed%5 == 4, keeps: seed%3 != 0, clouds: seed%7 < 3}
 	w.rolls = seed%11 < 4
+	w.stepping = seed%13 < 5
 	w.slowest = []time.Duration{50 * time.Millisecond, 3 * time.Second}[seed%2]
 	for _, id := range []string{"a", "b", "c"} {
 		w.addHost(id)
@@ -133,6 +136,7 @@ func simulate(seed int, seen map[string]int) *world {
 	w.run(5 * time.Minute)
 	for _, h := range w.hosts {
 		h.judgeEnd()
+		h.judgeStepsEnd()
 	}
 	return w
 }
@@ -159,6 +163,7 @@ func TestSimulatedLivesKeepTheSafetyRules(t *testing.T) {
 	for _, code := range []string{
 		"judged", "returned", "stays_out", "reboot", "turn_given_up", "slot_wait", "shutdown_cancelled", "node_forgotten", "system_job_replaced",
 		"stayed", "stayed_back", "quorum_wait", "roll_paused", "held by a pause", "cloud_told", "cloud_ineligible", "cloud_overruled", "cloud_notice_over",
+		"step_done", "step_failed", "step_put_off", "recheck", "not_waiting",
 	} {
 		if seen[code] == 0 && !few {
 			t.Errorf("no life came to %s", code)

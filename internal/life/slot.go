@@ -62,7 +62,7 @@ func (m *Machine) keepSlot() {
 		return
 	}
 	node, _ := m.rules.Node()
-	back := m.Phase() != Returning && len(m.Causes()) == 0 && inService(node) && len(m.mem.SystemJobs)+len(m.mem.Stayed) == 0
+	back := m.Phase() != Returning && len(m.Causes()) == 0 && inService(node) && len(m.mem.SystemJobs)+len(m.mem.Stayed) == 0 && !m.stepsKeepSlot()
 	leaving := m.leavesForGood()
 	if missing := (m.jobs.told && len(m.mem.SystemJobs) > 0) || m.stayers.told; note.Held() && missing && !leaving && !m.slotInUse() {
 		m.noticeRelease()
@@ -124,6 +124,8 @@ func (m *Machine) slotWaitsFor() error {
 		return errors.New("its system jobs are not running yet")
 	} else if inService(node) && len(m.mem.Stayed) > 0 {
 		return errors.New("the work that stayed is not running yet")
+	} else if inService(node) && m.stepsKeepSlot() {
+		return errors.New("its steps have yet to end")
 	}
 	return errors.New("the node is out of service")
 }

@@ -40,6 +40,7 @@ type turn struct {
 	server bool
 	// waitsFor is what keeps it from a slot, and told the last wait that was reported.
 	waitsFor, told string
+	rebootState
 }
 
 // TakeTurn leads a request through the fleet's gates.
@@ -50,8 +51,7 @@ func (m *Machine) TakeTurn(request Turn) *Errand {
 	request.SlotWait = cmp.Or(request.SlotWait, m.settings.SlotWait)
 	t := &turn{Machine: m, Turn: request, e: &Errand{ask: request.Ask, takesSlot: true}}
 	if request.Reboot {
-		t.e.ask.Terms = m.rebootTerms(request.Terms)
-		return m.start(t.e, slices.Concat([]gate{t.hostUp, t.nodeInService}, t.rebootGates())...)
+		return t.startReboot()
 	}
 	if timeout := request.Terms.Timeout; timeout > 0 {
 		// The drain keeps at least half, or a late slot would make it a forced one.

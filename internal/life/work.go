@@ -43,6 +43,11 @@ const (
 	RunChecks   Verb = "run-checks"   // Drivers; the error completes "waiting for"
 	Reboot      Verb = "reboot"       // GoingDown, after an error
 
+	VetStep     Verb = "vet-step"     // Step
+	StartStep   Verb = "start-step"   // Unit, Step; an error is Final if it has certainly not started
+	InspectStep Verb = "inspect-step" // Unit; Unit
+	RemoveStep  Verb = "remove-step"  // Unit
+
 	HoldCloud    Verb = "hold-cloud"    // Notice: a heartbeat
 	ReleaseCloud Verb = "release-cloud" // Notice: the cloud may go ahead
 )
@@ -63,6 +68,8 @@ type Action struct {
 	PausedIn          string
 	Drivers           []string
 	Notice            Notice
+	Step              Step
+	Unit              string
 
 	call *call
 }
@@ -82,6 +89,7 @@ type Result struct {
 	Index                uint64
 	Pause, PausedIn      string
 	GoingDown, NomadGone bool
+	Unit                 UnitState
 }
 
 // callTimeout outlasts a leader election.

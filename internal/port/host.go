@@ -20,6 +20,8 @@ type Clock interface {
 
 // Systemd is the host's service manager.
 type Systemd interface {
+	Steps
+
 	// Stopping reports whether the host is shutting down, and Preparing whether
 	// logind is waiting for delay locks before it does.
 	Stopping(context.Context) (bool, error)

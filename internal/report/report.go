@@ -44,6 +44,11 @@ func From(j *journal.Journal, request Request) (api.Report, error) {
 			continue
 		}
 		entry := api.ReportedDrain{PastDrain: *Summary(record.Record), Adopted: state.Adopted, Message: state.Request.Message}
+		for _, s := range record.Steps {
+			entry.Steps = append(entry.Steps, api.StepResult{
+				Name: s.Name, When: string(s.When), Outcome: s.Outcome, Message: s.Message, Unit: s.Unit, ExitStatus: s.Status, StartedAt: s.StartedAt, Seconds: s.Seconds,
+			})
+		}
 		if len(report.Drains) < request.Full {
 			entry.Timeline = timelineOf(j.EventsOf(record.Record))
 			if state.Request.Shutdown || state.Request.ResumeAfterBoot {
@@ -83,7 +88,7 @@ func addAftermath(t *api.Timeline, events []drain.Event) {
 	back := false
 	for _, event := range events {
 		switch {
-		case event.Drain != "", event.Code == "not_clear":
+		case event.Drain != "", event.Code == "not_clear", event.Code == "recheck", strings.HasPrefix(event.Code, "step_"):
 		case event.Source == "sweep" || event.Source == "consul":
 			if len(t.Return) == 0 {
 				t.Sweep = append(t.Sweep, event)

@@ -88,6 +88,7 @@ var packages = map[string]row{
 	"internal/probe":        {room: tool},
 	"internal/sdbus":        {room: tool},
 	"internal/text":         {room: tool},
+	"internal/trusted":      {room: tool},
 	"internal/textfile":     {room: tool},
 
 	"proto/drainhold/agent/v1":   {room: wire},
@@ -109,6 +110,7 @@ var packages = map[string]row{
 	"internal/inforce":    {room: adapter},
 	"internal/pluginhost": {room: adapter},
 	"internal/podman":     {room: adapter},
+	"internal/stepunit":   {room: adapter},
 	"internal/procs":      {room: adapter},
 
 	"internal/journal": {room: journal},

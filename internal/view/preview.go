@@ -10,6 +10,12 @@ import (
 // Preview gives a dry run as text. It ends with the times, and with no verdict.
 func Preview(preview drain.Preview) string {
 	var p page
+	p.plan(preview)
+	p.add("nothing was changed")
+	return p.String()
+}
+
+func (p *page) plan(preview drain.Preview) {
 	p.heading(fmt.Sprintf("dry run for %s: deadline %s, timeout %s", nodeName(preview.Node), spanOr(preview.Deadline, "none"), spanOr(preview.Timeout, "none")))
 	const row = "  %s %-8s %10s %7s %12s"
 	const nameCells = 37
@@ -53,8 +59,6 @@ func Preview(preview drain.Preview) string {
 	}
 	p.heading(expected)
 	p.add("worst case: " + spanOr(preview.Worst, "unbounded, since there is no deadline"))
-	p.add("nothing was changed")
-	return p.String()
 }
 
 var fateHeadings = []struct {

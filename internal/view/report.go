@@ -89,6 +89,7 @@ func (p *page) fullDrain(d api.ReportedDrain) {
 	}
 	// These may belong to another boot, so only the wall clock relates them.
 	clock := func(e drain.Event) string { return "  " + e.Time.Local().Format(time.Stamp) + "  " }
+	p.steps(d.Steps)
 	p.events("the sweep", t.Sweep, clock)
 	p.events("the return", t.Return, clock)
 }

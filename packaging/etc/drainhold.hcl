@@ -11,6 +11,9 @@
 ## Where the agent serves health checks and metrics: a loopback address, or "off".
 #http_addr = "127.0.0.1:4656"
 
+## Where the metrics alone are served too, with no authentication, such as "0.0.0.0:4657".
+#metrics_addr = "off"
+
 ## Publish the node's state as dynamic node metadata, where Nomad has that.
 #node_meta = true
 
@@ -135,6 +138,15 @@ fleet {
   #  time_zone = "Europe/Berlin"
   #}
 }
+
+## Example: a step, which is a command of yours that runs as root, with no shell. It runs
+## "before_drain", "before_reboot" or "after_return". See docs/steps.md.
+#step "upgrade" {
+#  when = "before_reboot"
+#  command = ["/usr/bin/apt-get", "--yes", "upgrade"]
+#  env = { DEBIAN_FRONTEND = "noninteractive" }
+#  timeout = "10m"
+#}
 
 ## The cloud's notices, such as a spot interruption. See docs/clouds.md.
 cloud {
