@@ -241,6 +241,7 @@ func (a *Agent) awaitVerdict(ctx context.Context, ticket life.Ticket) {
 
 // Close stops the agent. A drain under way stays in the journal for the next one.
 func (a *Agent) Close() {
+	a.finishUndoing()
 	a.outbox.Flush()
 	a.cancel()
 	if a.stopServing != nil {

@@ -133,6 +133,9 @@ func (a *Agent) step() {
 	for _, action := range work.Actions {
 		a.launchForLife(action)
 	}
+	for _, action := range work.Surges {
+		a.launchForSurge(action)
+	}
 	a.reportDiskTrouble()
 	a.refreshCache(len(work.Records) > 0)
 	a.waiters = slices.DeleteFunc(a.waiters, func(over func() bool) bool { return over() })

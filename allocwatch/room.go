@@ -26,6 +26,9 @@ func (n *Node) Foresee(ctx context.Context, alloc drain.Alloc) (drain.Group, err
 			return drain.Group{}, err
 		}
 	}
+	if alloc.Surge {
+		group.Surge = n.foreseeSurge(ctx, alloc)
+	}
 	// The whole job holds secrets. It goes back to Nomad, and nowhere else.
 	job, err := getJob[json.RawMessage](ctx, n.client, alloc.Namespace, alloc.Job)
 	if misrouted(err) {

@@ -53,12 +53,14 @@ type wireJob struct {
 	Stop                                 bool
 	Version, CreateIndex, JobModifyIndex uint64
 	ConsulNamespace                      string
+	Meta                                 wireMeta
 	TaskGroups                           []wireGroup
 }
 
 type wireGroup struct {
 	Name          string
 	Count         int
+	Meta          wireMeta
 	ShutdownDelay time.Duration
 	Migrate       struct {
 		MaxParallel    int
@@ -163,6 +165,9 @@ func (w *wireAlloc) reduce(maxKillTimeout time.Duration) drain.Alloc {
 
 func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTimeout time.Duration) {
 	alloc.Count, alloc.ShutdownDelay = group.Count, group.ShutdownDelay
+	if alloc.Type == drain.Service {
+		alloc.Surge, _ = optsIn(w.Job.Meta, group.Meta)
+	}
 	alloc.MaxParallel, alloc.MinHealthy = group.Migrate.MaxParallel, group.Migrate.MinHealthyTime
 	alloc.MigratesDisk, alloc.StickyDisk = group.EphemeralDisk.Migrate, group.EphemeralDisk.Sticky
 	group.Consul.Namespace = cmp.Or(group.Consul.Namespace, w.Job.ConsulNamespace)

@@ -83,6 +83,9 @@ type Alloc struct {
 	MinHealthy  time.Duration `json:"min_healthy,omitempty"`
 	Canary      bool          `json:"canary,omitempty"`
 
+	// Surge is set if its job or group wants its replacement started first.
+	Surge bool `json:"surge,omitempty"`
+
 	// Plugin is set if any task of its job is a CSI plugin.
 	Plugin         bool `json:"plugin,omitempty"`
 	NomadServices  bool `json:"nomad_services,omitempty"`

@@ -15,7 +15,7 @@ import (
 const module = "github.com/drainhold/drainhold/"
 
 // purePackages are the directories that hold only rules.
-var purePackages = []string{"drain", "internal/life"}
+var purePackages = []string{"drain", "internal/life", "internal/surge"}
 
 // productFiles parses the Go files under a directory of the module, tests aside.
 func productFiles(t *testing.T, dir string) map[string]*ast.File {

@@ -36,7 +36,7 @@ func (r *run) notePlacing(t *tracked, at Instant) {
 }
 
 func (r *run) undecided(t *tracked) bool {
-	return r.movesByHand(t) && r.kept[t.ID] == "" && !r.stopSent(t)
+	return r.movesByHand(t) && r.kept[t.ID] == "" && !r.stopSent(t) && !r.awaitsSurge(t)
 }
 
 // mayYetStay reports whether the system jobs must wait a moment to learn if they are still needed.

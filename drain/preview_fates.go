@@ -32,6 +32,8 @@ type course struct {
 	fate       Fate
 	why, loses string
 	mayCome    bool
+	// surged is set if an extra instance would start first.
+	surged bool
 	// turn is when it would be told to stop.
 	turn Instant
 }
@@ -117,7 +119,7 @@ func (f *forecast) losesForced(t *tracked) bool {
 // replacements, which start only once the allocations that they replace have stopped.
 func (f *forecast) pace(group []*tracked, sight *foresight) {
 	first := group[0]
-	width, start := f.width(first, sight), usualRelease
+	width, start := f.width(first, sight), usualRelease+f.chartSurge(group, sight)
 	// An instance that has no health verdict yet gives a turn once it has one.
 	if starting := sight.countOf(func(m Member) bool { return m.Live && !m.Marked && !m.counts() }); width <= 0 && width+starting > 0 {
 		width, start = width+starting, start+sight.pacing(first).MinHealthy
@@ -146,7 +148,7 @@ func (f *forecast) pace(group []*tracked, sight *foresight) {
 		elsewhere = first.Count - len(group)
 	}
 	switch {
-	case elsewhere > 0 || sight.Stopped || !slices.ContainsFunc(group, func(t *tracked) bool { return !t.Unstarted }):
+	case elsewhere > 0 || f.courses[first.ID].surged || sight.Stopped || !slices.ContainsFunc(group, func(t *tracked) bool { return !t.Unstarted }):
 	case f.courses[group[len(group)-1].ID].turn == Never:
 	case placed == 0:
 		f.outages = append(f.outages, Outage{Alloc: first.Ref()})

@@ -108,7 +108,8 @@ func (f *forecast) warnOfService(group []*tracked) {
 	switch {
 	case sight.Stopped:
 		return
-	case p.Count == 1 && last.fate == FateNowhere:
+	case last.surged:
+	case p.Count == 1 && (last.fate == FateNowhere || t.Surge):
 		f.warn(codeSingleInstance, t, "it is the service's only instance, so the whole service is down")
 	case p.Count == 1 && (t.keepsData() || len(t.Volumes)+len(t.HostVolumes) > 0):
 		f.warn(codeSingleInstance, t, "it is the service's only instance, so the service is down until its replacement is up; it has state, so plan for that downtime")

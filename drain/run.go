@@ -31,6 +31,9 @@ type run struct {
 	aheadOf place
 	// silent holds the sources whose silence has been reported.
 	silent map[string]bool
+	// surges are the caller's last word on them, and countsAt is since when the verdict has waited for one.
+	surges   map[Ref]Surge
+	countsAt Instant
 }
 
 // Begin starts a drain. If one is under way, the request joins it and id is unused.
@@ -146,7 +149,7 @@ func (r *run) advance() {
 		r.letGo()
 		return
 	}
-	if r.Sparing && r.againstKeeping() != "" {
+	if r.Sparing && r.againstKeeping() != "" && !r.holdsForSurge() {
 		r.stopSparing()
 	}
 	if !r.Planned {
@@ -156,7 +159,7 @@ func (r *run) advance() {
 		return
 	}
 	if r.Planned && r.contact() == underWay {
-		if r.weighRoom(); r.Verdict != nil {
+		if r.weighRoom(); r.Verdict != nil || r.steerSurges() {
 			return
 		}
 	}
@@ -198,7 +201,9 @@ func (r *run) plan() {
 	}
 	tiers := tiersOf(r.sorted, r.Request.IgnoreSystem)
 	b := r.budgetFor(tiers)
-	r.follow(b)
+	if r.follow(b); r.contact() == untold && r.holdsForSurge() {
+		r.startSparing()
+	}
 	r.settleOrder(tiers)
 
 	r.emit(Event{Kind: KindNotice, Code: codeBudget, Message: fmt.Sprintf("node %s (%s): deadline %s, timeout %s",
@@ -229,7 +234,7 @@ func (r *run) startWithoutList() {
 		return
 	}
 	r.takeOrAdopt()
-	if r.early = true; r.againstKeeping() == "" {
+	if r.early = true; r.againstKeeping() == "" || r.holdsForSurge() {
 		// What must stay is not known yet.
 		r.startSparing()
 		r.fence()

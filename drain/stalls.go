@@ -121,7 +121,7 @@ func (t *tracked) waitsForTurn() bool {
 
 // watchPacing looks at each group whose allocations wait for their turn.
 func (r *run) watchPacing(allocs []*tracked) {
-	for _, waiting := range groupsOf(allocs, (*tracked).waitsForTurn) {
+	for _, waiting := range groupsOf(allocs, func(t *tracked) bool { return t.waitsForTurn() && !r.awaitsSurge(t) }) {
 		r.watchGroup(r.group(waiting[0].groupKey()), waiting)
 	}
 }

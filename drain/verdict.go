@@ -54,7 +54,7 @@ func (r *run) verify() bool {
 	} else if !r.clear() {
 		return false
 	}
-	if r.harmsPending() {
+	if r.harmsPending() || r.countsPending() {
 		return false
 	}
 	r.tellOptionalSilence()

@@ -99,6 +99,8 @@ type Group struct {
 	// Room and Rollout are set only in the answer to a Foresee.
 	Room    Room
 	Rollout Rollout
+	// Surge is too, for an allocation that wants one.
+	Surge Surge
 }
 
 // Rollout is a state of a deployment in which Nomad replaces a stopped allocation at once or not at all.

@@ -16,10 +16,12 @@ import (
 
 var jobs = []lab.Job{
 	{Name: "web", Namespace: "shop", Count: 2, Register: lab.InNomad, ShutdownDelay: time.Second, Tasks: []lab.Task{{StopTakes: time.Second}}},
-	{Name: "web", Namespace: "blog", Tasks: []lab.Task{{StopTakes: 3 * time.Second}}},
+	{Name: "web", Namespace: "blog", Register: lab.InNomad, ShutdownDelay: time.Second, Edit: lab.Surging, Tasks: []lab.Task{{StopTakes: 3 * time.Second}}},
 	{Name: "report", Namespace: "billing", Type: lab.Batch, Tasks: []lab.Task{{FinishAfter: 12 * time.Second}}},
 	{Name: "log-shipper", Namespace: "platform", Type: lab.System, Tasks: []lab.Task{{StopTakes: 2 * time.Second}}},
 }
+
+var blog = &nomad.QueryOptions{Namespace: "blog"}
 
 func main() {
 	if lab.Outermost() {
@@ -41,6 +43,13 @@ func demo(l *lab.Lab) {
 	node.Place(jobs...)
 	showAllocs(l)
 
+	l.Eventually("the blog's deployment", func() bool {
+		deployment, _, err := l.Nomad.Jobs().LatestDeployment("web", blog)
+		return err == nil && deployment != nil && deployment.Status == nomad.DeploymentStatusSuccessful
+	})
+	fmt.Println("\nblog/web has one instance, and meta { drainhold_surge = \"true\" }. A client keeps calling it.")
+	caller := l.Call(blog.Namespace, "web")
+
 	heading("$ drainhold drain -deadline 30s")
 	drain := node.StartDrainhold("drain", "-deadline", "30s")
 	result := drain.Follow(os.Stdout)
@@ -58,7 +67,19 @@ func demo(l *lab.Lab) {
 	if result.ExitCode != 0 || len(live) > 0 || len(containers) > 0 {
 		l.Fatalf("\n%s is not clear.", node.Name)
 	}
+	showCalls(l, caller.End())
 	heading("Removing the cluster")
+}
+
+func showCalls(l *lab.Lab, calls lab.Calls) {
+	job, _, err := l.Nomad.Jobs().Info("web", blog)
+	l.Must(err)
+	count := *job.TaskGroups[0].Count
+	heading("What the client of blog/web says")
+	fmt.Printf("%d of its %d calls found no live instance. The job's count is %d.\n", calls.Missed, calls.Rounds, count)
+	if calls.Missed > 0 || count != 1 {
+		l.Fatalf("\nblog/web did not move as it should.")
+	}
 }
 
 func heading(format string, args ...any) { fmt.Printf("\n== "+format+"\n", args...) }

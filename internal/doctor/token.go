@@ -57,6 +57,7 @@ func (e *examination) token() {
 
 	e.fleetSlots()
 	e.fleetExtras()
+	e.scaling()
 
 	if e.Token.Grants == nil {
 		e.unverified()

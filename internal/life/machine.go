@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/surge"
 )
 
 // tidyFor is how long after boot the leftovers of an unclean stop are cleared.
@@ -98,6 +99,7 @@ type Machine struct {
 	slot      slotKeeper
 	pausing   asker
 	cloud     cloudWatch
+	surges    surge.Keeper
 }
 
 // New returns a machine that goes on where the journal ends.
@@ -215,6 +217,7 @@ func (m *Machine) Step() Work {
 	}
 	m.runErrands()
 	m.noteReboot()
+	m.keepSurges()
 	m.releaseOrder()
 
 	work := m.work

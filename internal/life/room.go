@@ -1,6 +1,7 @@
 package life
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -60,6 +61,8 @@ func (c *roomCheck) homeless() (homeless []drain.PlannedAlloc, ok bool, err erro
 	case c.asked && c.rules.Foreseen():
 		if homeless, trouble = c.judge(); trouble == nil {
 			return homeless, true, nil
+		} else if _, refused := errors.AsType[GaveUp](trouble); refused {
+			return nil, false, trouble
 		}
 		c.asked = false
 		c.pause(&c.e.asker, forecastRetry)
@@ -89,7 +92,7 @@ func (c *roomCheck) judge() (homeless []drain.PlannedAlloc, err error) {
 	if len(homeless) > 0 {
 		return homeless, nil
 	}
-	return nil, err
+	return nil, cmp.Or(err, surgeRefusal(c.e.ask.Terms, preview))
 }
 
 func (c *roomCheck) refusal(homeless []drain.PlannedAlloc) error {

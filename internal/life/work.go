@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
+	"github.com/drainhold/drainhold/internal/surge"
 )
 
 // Work is what one step asks of the caller.
@@ -16,6 +17,7 @@ type Work struct {
 	// Disowned is set if every stored allocation is another node's, and must be forgotten.
 	Disowned bool
 	Actions  []Action
+	Surges   []surge.Action
 }
 
 // Verb says what an action does.

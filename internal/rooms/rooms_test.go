@@ -22,6 +22,7 @@ type room string
 const (
 	rules     room = "the rules of a drain"
 	life      room = "the rules of the node's life"
+	surges    room = "the rules of a surge"
 	documents room = "the documents"
 	port      room = "the ports"
 	tool      room = "the small tools"
@@ -41,13 +42,14 @@ const (
 )
 
 // core may be imported by all that does I/O.
-var core = []room{rules, life, documents, port, tool}
+var core = []room{rules, life, surges, documents, port, tool}
 
 var mayImport = map[room][]room{
 	rules:     {},
-	life:      {rules},
+	surges:    {rules},
+	life:      {rules, surges},
 	documents: {rules},
-	port:      {rules, life, documents, port},
+	port:      {rules, life, surges, documents, port},
 	tool:      {rules, documents},
 	wire:      {rules, port, wire},
 	client:    core,
@@ -76,9 +78,10 @@ var packages = map[string]row{
 	"drain":   {room: rules},
 	"witness": {room: port},
 
-	"internal/api":  {room: documents},
-	"internal/life": {room: life},
-	"internal/port": {room: port},
+	"internal/api":   {room: documents},
+	"internal/life":  {room: life},
+	"internal/surge": {room: surges},
+	"internal/port":  {room: port},
 
 	"internal/addrtemplate": {room: tool},
 	"internal/bootclock":    {room: tool},
@@ -148,6 +151,7 @@ var packages = map[string]row{
 	"e2e/faults":                        {room: tests},
 	"e2e/fleets":                        {room: tests},
 	"e2e/stays":                         {room: tests},
+	"e2e/surges":                        {room: tests},
 	"e2e/health":                        {room: tests},
 	"e2e/internal/lab":                  {room: tests},
 	"e2e/internal/lab/sandbox":          {room: tests},
