@@ -37,7 +37,7 @@ compile() {
 }
 
 stage_common_files() {
-	cp -R packaging/{acl,monitoring,etc,systemd,copyright,lintian-overrides} LICENSE "$stage"
+	cp -R packaging/{acl,ansible,monitoring,etc,systemd,copyright,lintian-overrides} LICENSE "$stage"
 	mkdir "$stage/scripts"
 	for script in packaging/scripts/{deb,rpm}-*.sh; do
 		cat packaging/scripts/common.sh "$script" >"$stage/scripts/${script##*/}"
@@ -86,7 +86,7 @@ third_party_licenses() {
 tarball() {
 	local name=drainhold_${VERSION}_linux_$1
 	mkdir "$name"
-	cp -R bin/* acl monitoring completion etc man systemd LICENSE THIRD-PARTY-LICENSES.gz "$name"
+	cp -R bin/* acl ansible monitoring completion etc man systemd LICENSE THIRD-PARTY-LICENSES.gz "$name"
 	chmod -R u=rwX,go=rX "$name"
 	chmod 600 "$name/etc/drainhold.env"
 	tar --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -cf - "$name" | gzip -n >"out/$name.tar.gz"

@@ -37,6 +37,8 @@ contents:
   - {dst: /usr/share/drainhold, type: dir, file_info: *directory}
   - {dst: /usr/share/drainhold/acl, type: dir, file_info: *directory}
   - {src: acl/*.hcl, dst: /usr/share/drainhold/acl/, file_info: *plain}
+  - {dst: /usr/share/drainhold/ansible, type: dir, file_info: *directory}
+  - {src: ansible/*.yml, dst: /usr/share/drainhold/ansible/, file_info: *plain}
   - {dst: /usr/share/drainhold/monitoring, type: dir, file_info: *directory}
   - {src: monitoring/*, dst: /usr/share/drainhold/monitoring/, file_info: *plain}
 
