@@ -60,6 +60,10 @@ func (h *host) disturbRoll() {
 }
 
 func (h *host) noteHarm(event drain.Event) {
+	if event.Code == "turn_given_up" {
+		// What the drain does from here on is for whoever has joined it.
+		h.harmed = h.turnID
+	}
 	killed := func(harm drain.Harm) bool { return harm.Code == "killed" }
 	if event.Verdict != nil && event.Drain == h.turnID && h.turnReboots && event.Drain != h.harmed && slices.ContainsFunc(event.Verdict.Harms, killed) {
 		h.harmed, h.owesPause = event.Drain, true
