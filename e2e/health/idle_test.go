@@ -19,6 +19,7 @@ func TestStayingArmedCostsNomadAtMostSixRequestsAMinute(t *testing.T) {
 		proxy := node.Proxy()
 		startAgent(l, node)
 		l.Eventually("the token to be read", func() bool { return len(proxy.Requests("/v1/acl/policy/")) > 0 })
+		l.Eventually("the first news to be sent", func() bool { return len(proxy.Requests("PUT /v1/var/drainhold/nodes/")) > 0 })
 		before := len(proxy.Requests(""))
 		l.Consistently(period, "few requests", func() bool { return len(proxy.Requests(""))-before <= 6*int(period.Minutes()) })
 		l.Logf("%d requests in %s", len(proxy.Requests(""))-before, period)

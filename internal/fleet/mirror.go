@@ -41,10 +41,10 @@ func (m *mirror) update(ctx context.Context, store Store, listed []port.Entry, m
 		if known {
 			next[entry.Path] = old
 		}
-		// A read may be newer than the list before it.
-		if old.Index < entry.Index {
+		// Indexes go back when the servers are restored from a snapshot.
+		if old.Index != entry.Index {
 			changed = append(changed, copied{Entry: entry})
-		} else if old.Index == entry.Index {
+		} else {
 			next[entry.Path] = copied{entry, old.items}
 		}
 	}

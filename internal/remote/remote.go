@@ -52,6 +52,8 @@ func Open(ctx context.Context, c config.Config) (*Fleet, error) {
 	f := &Fleet{OnNode: err == nil}
 	if f.OnNode {
 		f.group, f.limit = cmp.Or(c.Fleet.Group, host.Pool, "default"), c.Fleet.MaxConcurrent
+	} else if errors.Is(err, port.ErrNoAgent) {
+		return nil, api.ProblemOf(err).WithCure("set NOMAD_ADDR or -address to any Nomad server or client")
 	} else if !errors.Is(err, drain.ErrRefused) {
 		// A refusal may have come from a client that was found elsewhere than at the usual address.
 		nomad.Close()
