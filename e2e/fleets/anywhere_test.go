@@ -1,6 +1,7 @@
 package fleets
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/drainhold/drainhold/allocwatch"
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 	"github.com/drainhold/drainhold/e2e/internal/provision"
 	"github.com/drainhold/drainhold/internal/api"
@@ -138,6 +140,24 @@ func TestNewsThatIsRefusedOrHangsHoldsNothingUp(t *testing.T) {
 		}
 		mend()
 		l.Eventually("the newest news", func() bool { return storedNews(l, node.ID).State == "out" })
+
+		// The shipped policy may delete news, but not what has been renewed since it was listed.
+		agent.Kill()
+		store, err := allocwatch.New(allocwatch.Config{Address: node.Addr, Token: token.SecretID}).On(allocwatch.Host{}).Variables("default")
+		l.Must(err)
+		l.Eventually("the news to be deleted", func() bool {
+			entries, _, err := store.Entries(context.Background(), api.NodesPrefix, 0, 0)
+			if l.Must(err); len(entries) == 0 {
+				return true
+			}
+			outdated := entries[0]
+			outdated.Index--
+			if l.Must(store.Remove(context.Background(), outdated)); storedNews(l, node.ID).State == "" {
+				l.Fatalf("news was deleted by an outdated index")
+			}
+			l.Must(store.Remove(context.Background(), entries[0]))
+			return false
+		})
 	})
 }
 
@@ -145,13 +165,21 @@ func TestTheSlotOfAPurgedNodeIsFlaggedAndFreedIfItWasADrains(t *testing.T) {
 	lab.Run(t, lab.Options{NoDocker: true}, func(l *lab.Lab) {
 		gone, next := l.Clients[0], l.Clients[1]
 		const lost = "11111111-2222-3333-4444-555555555555"
-		_, _, err := l.Nomad.Variables().Create(&nomad.Variable{
-			Path: api.FleetPrefix + "edge", Items: nomad.VariableItems{"node_" + lost: `{"node_name":"edge-1","purpose":"reboot","max_concurrent":1}`},
-		}, nil)
-		l.Must(err)
+		takenFor := func(purpose, group string) (held func() bool) {
+			_, _, err := l.Nomad.Variables().Create(&nomad.Variable{
+				Path: api.FleetPrefix + group, Items: nomad.VariableItems{"node_" + lost: `{"node_name":"edge-1","purpose":"` + purpose + `","max_concurrent":1}`},
+			}, nil)
+			l.Must(err)
+			return func() bool {
+				variable, _, err := l.Nomad.Variables().Read(api.FleetPrefix+group, nil)
+				l.Must(err)
+				return variable.Items["node_"+lost] != ""
+			}
+		}
+		rebootHolds := takenFor(api.ForReboot, "edge")
 		gone.Drainhold("drain", "-fleet").WantExit(0)
 		gone.Kill()
-		_, _, err = l.Nomad.Nodes().Purge(gone.ID, nil)
+		_, _, err := l.Nomad.Nodes().Purge(gone.ID, nil)
 		l.Must(err)
 
 		lab.WantText(l, next.Drainhold("fleet", "status").WantExit(0).Stdout, "GONE: the slot of "+gone.Name, "GONE: the slot of edge-1")
@@ -160,11 +188,12 @@ func TestTheSlotOfAPurgedNodeIsFlaggedAndFreedIfItWasADrains(t *testing.T) {
 		next.Drainhold("drain", "-fleet").WantExit(0)
 		wantHolders(l, next.ID)
 
+		drainHolds := takenFor(api.ForDrain, "db")
 		next.StartDrainhold("agent")
-		l.Eventually("the agent", func() bool { return storedNews(l, next.ID).State == "out" })
+		l.Eventually("an idle agent to free the drain's slot", func() bool { return !drainHolds() })
 		l.Eventually("the metric", func() bool { return strings.Contains(metrics(l, next), `drainhold_fleet_slots_gone{group="edge"} 1`) })
-		if edge, _, err := l.Nomad.Variables().Read(api.FleetPrefix+"edge", nil); err != nil || edge.Items["node_"+lost] == "" {
-			l.Errorf("the slot of a reboot was freed: %v, %v", edge, err)
+		if !rebootHolds() {
+			l.Errorf("the slot of a reboot was freed")
 		}
 	})
 }

@@ -180,6 +180,9 @@ func (f Frame) Fleet(fleet api.FleetNodes) (lines []string) {
 			lines = append(lines, wrap(line, f.Width)...)
 		}
 	}
+	if most := max(f.Height/2, 2); f.Height > 0 && len(lines) > most {
+		lines = append(lines[:most-1], cut("... see `drainhold fleet status`", f.Width))
+	}
 	nodes := slices.Clone(fleet.Nodes)
 	slices.SortStableFunc(nodes, func(a, b api.FleetNode) int { return cmp.Compare(concernOf(a), concernOf(b)) })
 	head, rows := f.fleetRows(nodes, fleet.At)

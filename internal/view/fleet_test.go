@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -42,6 +43,14 @@ func TestAThousandNodesFitATerminalWithThoseThatWantALookFirst(t *testing.T) {
 				t.Fatalf("of %d lines, one is %q", len(lines), line)
 			}
 		}
+	}
+}
+
+func TestManyPausesLeaveRoomForTheNodes(t *testing.T) {
+	fleet := thousandNodes()
+	fleet.Pauses = slices.Repeat(fleet.Pauses, 40)
+	if screen := strings.Join(Frame{Width: 80, Height: 23}.Fleet(fleet), "\n"); !strings.Contains(screen, "fleet status") || !strings.Contains(screen, "web-0900") {
+		t.Errorf("got\n%s", screen)
 	}
 }
 
