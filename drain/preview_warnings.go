@@ -114,7 +114,7 @@ func (f *forecast) warnOfService(group []*tracked) {
 	case p.Count == 1 && (t.keepsData() || len(t.Volumes)+len(t.HostVolumes) > 0):
 		f.warn(codeSingleInstance, t, "it is the service's only instance, so the service is down until its replacement is up; it has state, so plan for that downtime")
 	case p.Count == 1:
-		f.warn(codeSingleInstance, t, "it is the service's only instance, so the service is down until its replacement is up; if two can safely run at once, raise its count first")
+		f.warn(codeSingleInstance, t, "it is the service's only instance, so the service is down until its replacement is up; if two can safely run at once, set meta drainhold_surge")
 	case here < p.Count:
 	case forced || width >= here:
 		f.warn(codeAllInstances, t, fmt.Sprintf("all %d instances of the service are on this node and would stop at once, so it is down until their replacements are up", here))

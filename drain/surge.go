@@ -142,11 +142,7 @@ func (r *run) steerSurges() bool {
 			continue
 		}
 		if r.insistsOnRoom() {
-			outcome := OutcomeCancelled
-			if r.contact() == untold {
-				outcome = OutcomeRefused
-			}
-			r.conclude(outcome, group[0].Ref().String()+": "+cannotSurge+obstacle+"; use -allow-downtime to move it without that")
+			r.conclude(OutcomeCancelled, group[0].Ref().String()+": "+cannotSurge+obstacle+"; use -allow-downtime to move it without that")
 			return true
 		}
 		r.tellEach(group, Event{Kind: KindWarning, Code: codeSurgeSkipped, Message: cannotSurge + obstacle})
@@ -161,12 +157,17 @@ func (r *run) steerSurges() bool {
 			r.foresightOrAsk(group[0], r.resumedAt)
 		}
 	}
+	r.findDowntime()
+	return false
+}
+
+// findDowntime also sees what Nomad stopped before a surge was even considered.
+func (r *run) findDowntime() {
 	for _, t := range r.sorted {
 		if t.Surge && t.Unwanted && t.Marked && !t.Unstarted && r.involved[t.ID] && !r.noticed(t, codeSurgeReady) && !r.noticed(t, codeEndedEarlier) {
-			r.harm(t, codeDowntime, "it was stopped before its replacement had started, so "+withoutSurge(t.Count))
+			r.harm(t, codeDowntime, "it was stopped before its replacement had started, so "+r.withoutSurge(t))
 		}
 	}
-	return false
 }
 
 // steerSurge returns an obstacle once there is one.
@@ -180,7 +181,7 @@ func (r *run) steerSurge(group []*tracked) string {
 			r.tellEach(group, Event{Kind: KindNotice, Code: codeSurgeReady, Message: "its job no longer wants it, so nothing starts first"})
 		} else if obstacle := r.surgeObstacle(group, f); obstacle != "" {
 			return obstacle
-		} else if f != nil && r.contact() == underWay && !r.node.Draining {
+		} else if f != nil && r.Sparing && !r.node.Draining {
 			// Only now can the extra instance not land on this node.
 			r.tellEach(group, Event{Kind: KindNotice, Code: codeSurge, Message: "starting one more instance elsewhere before it stops"})
 		}
@@ -204,8 +205,10 @@ func (r *run) tellEach(group []*tracked, event Event) {
 	r.wakeAt(r.now + 1)
 }
 
-func withoutSurge(count int) string {
-	if count > 1 {
+func (r *run) withoutSurge(t *tracked) string {
+	// Its own count may be the raised one.
+	g := r.group(t.groupKey())
+	if (g.askedAt == 0 && t.Count > 1) || g.countOf(func(m Member) bool { return m.ID != t.ID && m.serves() && m.Healthy }) > 0 {
 		return "the service is short of an instance until that is up"
 	}
 	return "the service is down until that is up"

@@ -67,7 +67,7 @@ func TestTheForecastComesTrue(t *testing.T) {
 
 		text := strings.Join(strings.Fields(node.Drainhold("drain", "-dry-run").WantExit(0).Stdout), " ")
 		lab.WantText(l, text, "has nowhere to go", "finishes here", "down until the node returns", "data that would be lost big.group")
-		if strings.Contains(text, "raise its count") {
+		if strings.Contains(text, "drainhold_surge") {
 			l.Errorf("the advice is to run a second instance of a job with state:\n%s", text)
 		}
 		lab.WantText(l, node.Drainhold("drain", "-require-room").WantExit(2).Stderr, "db.group", "nowhere to go", "nothing was stopped")

@@ -19,7 +19,7 @@ func run(t *testing.T, opts lab.Options, scenario func(*lab.Lab)) {
 
 // service has one instance, and opts in. Its delay outlasts a caller's round.
 func service(name string, edits ...func(*nomad.Job)) lab.Job {
-	return lab.Job{Name: name, Register: lab.InNomad, ShutdownDelay: time.Second, Edit: func(job *nomad.Job) {
+	return lab.Job{Name: name, Driver: lab.RawExec, Register: lab.InNomad, ShutdownDelay: time.Second, Edit: func(job *nomad.Job) {
 		lab.Surging(job)
 		for _, edit := range edits {
 			edit(job)

@@ -26,12 +26,45 @@ func TestACancelledDrainPutsTheCountBack(t *testing.T) {
 		l.Must(err)
 		lab.WantText(l, command.Wait().WantExit(1).Stdout, "eligible again")
 		wantJob(l, "web", 1, 2)
+		awaitDeployment(l, "web", nomad.DeploymentStatusSuccessful)
 		startAgent(l.Clients[1])
 		awaitEnd(l, "web")
 		wantNoMiss(l, caller, 1)
 		if l.Alloc(before.ID).DesiredStatus != nomad.AllocDesiredStatusRun {
 			l.Errorf("the instance that was there has been stopped")
 		}
+	})
+}
+
+func TestResumeCallsASurgeOff(t *testing.T) {
+	run(t, lab.Options{}, func(l *lab.Lab) {
+		node := l.Clients[0]
+		place(l, node.Node, service("web", slowly))
+		startAgent(node)
+		node.Drainhold("drain", "-detach").WantExit(0)
+		awaitCount(l, "web", 2)
+		node.Drainhold("resume").WantExit(0)
+		awaitEnd(l, "web")
+		if wantJob(l, "web", 1, 2); !node.Eligible() || len(l.Events().Node(node.Name).Kind(lab.Signalled)) > 0 {
+			l.Errorf("want the node in service with its instance, got %s and %v", node.Standing(), l.Events())
+		}
+	})
+}
+
+func TestAnExtraInstanceThatNeverStartsHoldsNoDrainPastItsDeadline(t *testing.T) {
+	run(t, lab.Options{ServerHCL: "server {\n heartbeat_grace = \"5m\"\n}\n"}, func(l *lab.Lab) {
+		node, other := l.Clients[0], l.Clients[1]
+		place(l, node.Node, service("web"))
+		startAgent(node)
+		other.Freeze()
+		story := l.ReadStory(node.Drainhold("drain", "-json", "-deadline", "10s").WantExit(0))
+		story.Want(drain.KindWarning, "surge_skipped", "no extra instance was healthy")
+		story.Want(drain.KindHarm, "downtime", "the service is down")
+		story.Want(drain.KindWarning, "surge_open")
+		node.WantVacated()
+		other.Thaw()
+		awaitEnd(l, "web")
+		wantJob(l, "web", 1, 2)
 	})
 }
 
