@@ -57,6 +57,10 @@ func demo(l *lab.Lab) {
 
 	// Read at once: what is true now was true at the verdict.
 	live, containers := node.LiveAllocs(), node.Containers()
+	l.Eventually("the blog's extra instance to end", func() bool {
+		summary, _, err := l.Nomad.Jobs().Summary("web", blog)
+		return err == nil && summary.Summary["group"].Running == 1
+	})
 	heading("What Nomad says")
 	fmt.Printf("%s is %s, with %d live allocations.\n\n", node.Name, node.Info().SchedulingEligibility, len(live))
 	showAllocs(l)
