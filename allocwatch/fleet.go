@@ -69,7 +69,8 @@ func (v Variables) Entries(ctx context.Context, prefix string, past uint64, wait
 // Remove deletes a variable by check-and-set.
 func (v Variables) Remove(ctx context.Context, entry port.Entry) error {
 	err := v.client.remove(ctx, v.need("delete a variable", "destroy", entry.Path), fmt.Sprintf("/v1/var/%s?cas=%d", entry.Path, entry.Index), v.namespace)
-	if statusOf(err) == http.StatusConflict {
+	// The library takes Nomad's 204 for an error.
+	if status := statusOf(err); status == http.StatusNoContent || status == http.StatusConflict {
 		return nil
 	}
 	return err

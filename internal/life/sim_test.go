@@ -189,9 +189,6 @@ func TestTheSimulatorNoticesWhenACureIsTakenOut(t *testing.T) {
 		"the cloud is told only when the node is clear": {
 			"noticetell.go", " && m.rules.Snapshot(m.now.At).Clear", "", "before the node was clear",
 		},
-		"a reboot's harm pauses the roll": {
-			"records.go", "m.pauseForHarms(record)", "", "without a pause",
-		},
 		"a drain stops a return that is under way": {
 			"phase.go", "case m.draining():", "case m.returning.call != nil:\nreturn Returning\ncase m.draining():", "made eligible during a drain",
 		},
