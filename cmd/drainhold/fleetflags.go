@@ -63,7 +63,7 @@ func viaAgent[T any](ctx context.Context, f *fleetFlags, call func(context.Conte
 	}
 	conn, err := dial(f.paths())
 	if err != nil {
-		return answer, false, nil //nolint:nilerr // Nomad is asked instead.
+		return answer, false, nil
 	}
 	defer conn.close()
 	callCtx, cancel := context.WithTimeout(ctx, answerWait)
