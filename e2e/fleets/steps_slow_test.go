@@ -48,6 +48,10 @@ func TestAStepThatGoesWrongStopsOnlyTheReboot(t *testing.T) {
 		refused("ended by signal 15")
 		configure(l, g, logged("stopped", "before_reboot", "systemctl stop 'drainhold-step-*'"))
 		refused("its unit was stopped")
+		configure(l, g, logged("restarted", "before_reboot", "trap 'exit 0' TERM; systemctl --no-block restart 'drainhold-step-*'; sleep 600 & wait"))
+		if refused("its unit was stopped"); strings.Count(readFile(g, "/var/log/steps"), "restarted") != 1 {
+			l.Errorf("a restart of its unit ran the step again")
+		}
 		configure(l, g, logged("meddler", "before_reboot", "NOMAD_ADDR=http://127.0.0.1:4646 nomad node eligibility -self -enable"))
 		refused("not rebooting")
 
@@ -90,7 +94,7 @@ func TestAShutdownGivesAStepOnlyTheTimeThatItCanSpare(t *testing.T) {
 					report := decode[api.Report](l, g.Exec("drainhold", "report", "-json").WantExit(0))
 					return outcomes(report.Drains[0]) == "veto=failed hang=failed back=ok"
 				})
-				lab.WantText(l, g.Sh("drainhold report"), `goes on without waiting for step "hang"`, "exit status 1")
+				lab.WantText(l, strings.Join(strings.Fields(g.Sh("drainhold report")), " "), `goes on without waiting for step "hang"`, "exit status 1")
 			})
 		})
 	}

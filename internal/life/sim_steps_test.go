@@ -153,7 +153,7 @@ func (h *host) judgeRebootSteps(outing string) {
 
 // judgeStepsEnd holds once every node is in service, and all has been calm for long.
 func (h *host) judgeStepsEnd() {
-	if !h.stepping || h.lostNotes {
+	if !h.stepping || h.lostNotes || h.broken != "" {
 		return
 	}
 	if after := h.runsOf(string(life.AfterReturn)); h.drainedAt != 0 && (len(after) == 0 || after[len(after)-1].began < h.drainedAt) && !h.refusedStep {

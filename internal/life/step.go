@@ -60,7 +60,7 @@ type StepRun struct {
 
 // UnitState is what systemd says of a step's unit.
 type UnitState struct {
-	// Gone is set if there is no such unit.
+	// Gone is set if there is no such unit, or it was stopped before it had a result.
 	Gone, Running, TimedOut bool
 	// Status is the program's exit status, unless Signal has ended it.
 	Status, Signal int
@@ -214,8 +214,11 @@ func (m *Machine) endStep(outcome, what string, unit UnitState) {
 			result.Message += "; see `journalctl -u " + run.Unit + "`"
 		}
 	}
+	if outcome != StepNotRun && run.Boot == m.boot {
+		note.Spent = run.Unit
+	}
 	if !unit.Gone {
-		if note.Spent = run.Unit; unit.Took == 0 {
+		if unit.Took == 0 {
 			unit.Took = m.now.At.Sub(run.Began)
 		}
 		if result.Seconds = unit.Took.Round(time.Millisecond).Seconds(); !unit.Running && !unit.TimedOut && unit.Signal == 0 {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -66,6 +67,9 @@ func properties(step life.Step, stopping bool) []dbus.Property {
 		property("UnsetEnvironment", life.TokenVariables()),
 		property("RuntimeMaxUSec", uint64(step.Timeout.Microseconds())),
 		property("TimeoutStopUSec", uint64(stopGrace.Microseconds())),
+		// A tool that restarts services after an upgrade must not run it again.
+		property("StartLimitBurst", uint32(1)),
+		property("StartLimitIntervalUSec", uint64(math.MaxUint64)),
 		property("SyslogIdentifier", "drainhold-step-"+step.Name),
 		property("IgnoreOnIsolate", true),
 	}
@@ -76,7 +80,7 @@ func properties(step life.Step, stopping bool) []dbus.Property {
 	return append(all, dbus.PropBefore("drainhold-hold.service"), dbus.PropAfter("network.target"))
 }
 
-func property[T bool | uint64 | string | []string | []command](name string, value T) dbus.Property {
+func property[T bool | uint32 | uint64 | string | []string | []command](name string, value T) dbus.Property {
 	return dbus.Property{Name: name, Value: godbus.MakeVariant(value)}
 }
 
@@ -93,8 +97,8 @@ func Inspect(ctx context.Context, unit string) (state life.UnitState, err error)
 		ended, _ := values["ExecMainExitTimestampMonotonic"].(uint64)
 		job, _ := values["Job"].([]any)
 		switch active := values["ActiveState"]; {
-		case active == "failed" && code == 0:
-			// No program ran, so its status of zero means nothing.
+		case active == "failed" && status == 0 && values["Result"] != "timeout":
+			// No program ran, or it was told to stop for a restart, so its zero means nothing.
 			state.Gone = true
 		case active == "failed" || (active == "active" && values["SubState"] == "exited" && code != 0):
 			state.TimedOut, state.Took = values["Result"] == "timeout", time.Duration(ended-min(began, ended))*time.Microsecond

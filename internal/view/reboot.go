@@ -2,7 +2,6 @@ package view
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/drainhold/drainhold/internal/api"
 )
@@ -38,6 +37,6 @@ func (p *page) steps(results []api.StepResult) {
 		p.heading("steps")
 	}
 	for _, step := range results {
-		p.say(fmt.Sprintf("  %s  %-13s %7s  ", step.StartedAt.Local().Format(time.Stamp), step.When, span(step.Seconds)), step.Message)
+		p.say(fmt.Sprintf("  %-13s %6s  ", step.When, span(step.Seconds)), step.Message)
 	}
 }
