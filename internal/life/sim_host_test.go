@@ -83,6 +83,10 @@ func (h *host) shutDown() {
 		return
 	}
 	h.log("a shutdown begins")
+	if state, running := h.currentDrain(); running && state.Adopted && h.resumeAt != 0 && h.now-h.resumeAt < race {
+		// It may renew someone else's drain on a view from before the resume.
+		h.operator = max(h.operator, maybe)
+	}
 	s := &shutdown{began: h.now}
 	h.shutdown = s
 	h.tellOfShutdown()
