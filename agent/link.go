@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -24,8 +23,6 @@ const (
 	identifyEvery      = 5 * time.Minute
 	firstIdentifyRetry = 250 * time.Millisecond
 	lastIdentifyRetry  = 5 * time.Second
-	// digestList is how long the work on a heavy list takes. An idle agent would then keep its memory for minutes.
-	digestList = 10 * time.Second
 )
 
 // dockerKey is the last boot in which Nomad's Docker was seen. Its containers can
@@ -147,9 +144,6 @@ func (a *Agent) watch(l *link) {
 					a.requestRelink()
 				}
 				return
-			}
-			if view.Heavy && view.List != nil {
-				time.AfterFunc(digestList, debug.FreeOSMemory)
 			}
 			a.post(func() {
 				switch {

@@ -22,6 +22,7 @@ import (
 
 const (
 	idleGCPercent = 40
+	returnEvery   = 30 * time.Second
 	// rereadEvery spaces the looks at a disk that hung at the start.
 	rereadEvery = 2 * time.Second
 	// exitOldSystemd is the one exit after which the unit does not restart the agent.
@@ -48,6 +49,7 @@ func runAgent(ctx context.Context, settings *settingsFlags) error {
 	// An idle agent's heap is mostly the collector's allowance, and it is idle on every node.
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(idleGCPercent)
+		go returnMemory(ctx)
 	}
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)
@@ -117,5 +119,12 @@ func serveAgent(ctx context.Context, settings *settingsFlags, options *agent.Opt
 		case <-ctx.Done():
 			return nil
 		}
+	}
+}
+
+// returnMemory gives back what a start, a drain or a long list has used. An idle process would keep much of it.
+func returnMemory(ctx context.Context) {
+	for bootclock.Sleep(ctx, returnEvery) == nil {
+		debug.FreeOSMemory()
 	}
 }
