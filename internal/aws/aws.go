@@ -64,6 +64,23 @@ func (g tokenGuard) Do(request *http.Request) (*http.Response, error) {
 func (c *Cloud) get(ctx context.Context, key string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, metadata.Timeout)
 	defer cancel()
+	var text string
+	done := make(chan error, 1)
+	// The library waits for another request's token under a lock, which no context ends.
+	go func() {
+		var err error
+		text, err = c.fetch(ctx, key)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return text, err
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}
+
+func (c *Cloud) fetch(ctx context.Context, key string) (string, error) {
 	reply, err := c.imds.GetMetadata(ctx, &imds.GetMetadataInput{Path: key})
 	// The library's own words change with each request, and bury the cause.
 	if unsent, is := errors.AsType[*smithyhttp.RequestSendError](err); is {

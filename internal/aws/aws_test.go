@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/drainhold/drainhold/internal/life"
+	"github.com/drainhold/drainhold/internal/metadata"
 )
 
 func serve(t *testing.T, handler http.HandlerFunc) *Cloud {
@@ -87,6 +89,22 @@ func TestOnlyAKeysOwn404MeansThatThereIsNoNotice(t *testing.T) {
 		if notices, err := feed.Read(t.Context()); err != nil || notices != nil {
 			t.Errorf("with the %s token: got %v, %v", valid, notices, err)
 		}
+	}
+}
+
+func TestAReadEndsOnTimeWhileAnotherWaitsForTheToken(t *testing.T) {
+	asked := make(chan struct{}, 2)
+	feeds := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		asked <- struct{}{}
+		<-r.Context().Done()
+	}).Feeds()
+	go func() { _, _ = feeds[0].Read(t.Context()) }()
+	<-asked
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	began := time.Now()
+	if _, err := feeds[1].Read(ctx); err == nil || time.Since(began) > metadata.Timeout/2 {
+		t.Errorf("got %v after %s", err, time.Since(began))
 	}
 }
 
