@@ -117,6 +117,16 @@ func (k *Keeper) Unfinished() bool {
 	return false
 }
 
+// Owes reports whether a count that this node has raised may have yet to be put back.
+func (k *Keeper) Owes() bool {
+	for _, w := range k.watches {
+		if w.Intent.Node == k.in.Node && !w.settled {
+			return true
+		}
+	}
+	return k.listing && k.listed == nil
+}
+
 // Finish takes the result of an action.
 func (k *Keeper) Finish(now drain.Instant, result Result) {
 	if result.Action.Verb == List {
