@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
 	"github.com/prometheus/procfs"
 
 	"github.com/drainhold/drainhold/e2e/internal/lab"
@@ -43,6 +44,37 @@ func TestAFarNoticeWaitsForItsTimeAndASlotAndKeepsNone(t *testing.T) {
 		agent.WaitLine("took a fleet slot")
 		awaitEmpty(l, node.Node)
 		l.Eventually("the slot to be free", func() bool { return !slotHeld(l, node) })
+	})
+}
+
+func TestTheHookWaitsUntilASurgesCountIsBack(t *testing.T) {
+	lab.Run(t, twoClients, func(l *lab.Lab) {
+		node, job := l.Clients[0], web("web")
+		job.Edit = func(job *nomad.Job) {
+			lab.Surging(job)
+			// The drain is forced while the extra instance is still being watched.
+			job.TaskGroups[0].Update.MinHealthyTime = new(15 * time.Second)
+		}
+		node.Place(job)
+		l.Eventually("the deployment to succeed", func() bool {
+			d, _, err := l.Nomad.Jobs().LatestDeployment(job.Name, nil)
+			return err == nil && d != nil && d.Status == nomad.DeploymentStatusSuccessful
+		})
+		f, _ := watch(l, node, "aws", `lifecycle_hook = "drain"`)
+		f.with(func() {
+			f.onRelease = func() {
+				if now, _, err := l.Nomad.Jobs().Info(job.Name, nil); err != nil || *now.TaskGroups[0].Count != 1 {
+					l.Errorf("the hook was completed before the count was back (%v)", err)
+				}
+			}
+		})
+		f.set(ec2+"autoscaling/target-lifecycle-state", "Terminated")
+		l.Eventually("the count to be raised", func() bool {
+			now, _, err := l.Nomad.Jobs().Info(job.Name, nil)
+			return err == nil && *now.TaskGroups[0].Count == 2
+		})
+		node.Drainhold("drain", "-force")
+		awaitNotice(l, node, "scale_in", "told")
 	})
 }
 

@@ -141,7 +141,7 @@ type NoticeNote struct {
 	// DueAt is when it became a cause, and DrainID the drain that serves it.
 	DueAt   drain.Instant `json:"due_at,omitempty"`
 	DrainID string        `json:"drain_id,omitempty"`
-	// LateAt is when its drain began, if that was only after the time for one had run out.
+	// LateAt is when a drain for it began, if that was only after the time for one had run out.
 	LateAt drain.Instant `json:"late_at,omitempty"`
 	// OutAt is the node's index when it was first seen out of service for this notice.
 	OutAt uint64 `json:"out_at,omitempty"`

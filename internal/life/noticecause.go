@@ -106,8 +106,10 @@ func (m *Machine) slotFor(n NoticeNote, c *noticeCalls) (open bool) {
 	case !known:
 		m.dueOrWake(m.now.At.Add(time.Second))
 		return false
-	case node.Eligible && !m.rebooting() && !m.takingTurn():
+	case node.Eligible && !m.rebooting() && (!m.slotInUse() || !m.mem.Slot.Held()):
+		// Another turn that is only waiting shares the node's one slot, and gives way once the notice is due.
 		t := &turn{Machine: m, Turn: Turn{Ask: Ask{Node: node}, SlotWait: spare}, e: &Errand{takesSlot: true, forNotice: n.key()}}
+		t.e.ask.Terms.AllowDowntime = m.slotInUse() && m.mem.Slot.AllowsDowntime
 		c.turn = m.start(t.e, t.slotsReadable, t.slotNoted, t.slotTaken)
 		return false
 	}
@@ -120,8 +122,11 @@ func (m *Machine) drainFor(n *NoticeNote, c *noticeCalls) {
 	if !m.dueOrWake(c.node.notBefore) {
 		return
 	}
-	if end, _ := m.endOf(*n); end <= m.now.At {
-		n.LateAt = m.now.At
+	// An earlier notice whose time has gone by would leave this drain none.
+	for i, open := range m.mem.Notices {
+		if end, _ := m.endOf(open); open.wantsDrain() && open.Boot == m.boot && end <= m.now.At {
+			m.mem.Notices[i].LateAt = m.now.At
+		}
 	}
 	terms, _ := m.noticeTerms()
 	id := fnv.New64a()

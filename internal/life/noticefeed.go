@@ -48,7 +48,7 @@ func (m *Machine) takeNotice(fresh NoticeNote) {
 	n := &m.mem.Notices[i]
 	if n.Boot != m.boot {
 		// A cloud goes on listing an event for a while after the boot that it has caused.
-		happened := n.Stage == Told || n.Stage == Passed || fresh.ActsAt <= m.now.At
+		happened := ((n.Stage == Told || n.Stage == Passed) && fresh.At.Sub(n.At) <= clockNoise) || fresh.ActsAt <= m.now.At
 		if *n = fresh; happened && slices.Contains([]NoticeKind{HostReboot, Maintenance, Redeploy}, n.Kind) {
 			m.closeNotice(n, Passed, "has passed: the host has booted since")
 		}
@@ -58,7 +58,8 @@ func (m *Machine) takeNotice(fresh NoticeNote) {
 	next.Notice = fresh.Notice
 	next.ActsAt = m.actsAt(next)
 	if next.ActsAt.Sub(n.ActsAt).Abs() > clockNoise && (!next.At.Equal(n.At) || next.ActsAt.Sub(m.now.At).Abs() < farOff) {
-		if *n = next; n.Stage == Passed && !m.passed(*n) {
+		// A clock that is set after boot moves the time too.
+		if *n = next; n.Stage == Passed && n.ActsAt > m.now.At && !m.passed(*n) {
 			n.Stage = Noted
 		}
 		m.announce(*n)

@@ -221,3 +221,87 @@ func TestAWithdrawnNoticeLeavesTheWorkOnANodeThatWasIneligible(t *testing.T) {
 	h.run(time.Hour)
 	h.want(t, !h.node.Eligible && !h.node.Draining && h.wanted(drain.Service) >= 0, "the node as it was")
 }
+
+func TestTheCloudIsNotToldInTheMiddleOfAStep(t *testing.T) {
+	h := steppingHost(t, map[string][]fate{"before_drain-1": {{takes: stepTimeout - time.Second}}})
+	h.give(life.ScaleIn, time.Minute, true)
+	h.run(time.Minute)
+	h.want(t, len(h.released) == 1, "one word to the cloud")
+}
+
+func (h *host) awaitWindowForReboot() {
+	h.windowIn = 24 * time.Hour
+	ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node, Detach: true}
+	h.do(func(a *agent) { a.TakeTurn(life.Turn{Ask: ask, Reboot: true, WaitWindow: true}) })
+	h.run(10 * time.Second)
+}
+
+func TestARebootThatWaitsForItsWindowDoesNotKeepTheCloudWaiting(t *testing.T) {
+	h := calmHost(t)
+	h.awaitWindowForReboot()
+	h.give(life.ScaleIn, 0, true)
+	h.run(time.Minute)
+	h.want(t, len(h.released) == 1, "one word to the cloud")
+}
+
+func TestANoticeWaitsForASlotBesideACommandThatDoes(t *testing.T) {
+	for name, wait := range map[string]func(*host){
+		"window": (*host).awaitWindowForReboot,
+		"slot":   func(h *host) { h.askForReboot(true) },
+		"notice": func(h *host) { h.give(life.HostReboot, drainAhead, false) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := calmHost(t)
+			other := h.addHost("b")
+			h.run(10 * time.Second)
+			other.drainOnItsTurn(false)
+			h.run(10 * time.Second)
+			wait(h)
+			h.give(life.HostReboot, drainAhead, false)
+			h.run(30 * time.Second)
+			h.want(t, h.node.Eligible, "a wait for the slot")
+			other.resume()
+			h.run(time.Minute)
+			h.want(t, h.empty() && h.hasSlot() && h.seen["reboot"] == 0, "a drain with the slot")
+			h.listed = nil
+			h.do(func(a *agent) { a.CallOffDetached() })
+			h.wantInServiceWithoutSlot(t)
+		})
+	}
+}
+
+func TestSettingTheClockAfterBootRevivesNoEvent(t *testing.T) {
+	h := calmHost(t)
+	h.give(life.HostReboot, time.Minute, false)
+	h.run(time.Minute)
+	h.powerOff()
+	h.run(3 * time.Minute)
+	h.skew = 5 * time.Second
+	h.run(time.Minute)
+	h.want(t, h.node.Eligible && h.drains() == 1, "one drain")
+}
+
+func TestALaterWindowUnderTheSameIDIsNotLostOverABoot(t *testing.T) {
+	h := calmHost(t)
+	h.give(life.Maintenance, time.Minute, false)
+	h.run(time.Minute)
+	h.powerOff()
+	h.run(3 * time.Minute)
+	h.powerOff()
+	h.listed[0].At = h.wall().Add(time.Hour)
+	h.run(time.Hour - time.Minute)
+	h.want(t, h.empty(), "a drain for the new window")
+}
+
+func TestANoticeWhoseTimeHasGoneByDoesNotForceTheNextOnesDrain(t *testing.T) {
+	h := calmHost(t)
+	h.keeps, h.cramped = true, true
+	h.restartAgent()
+	h.give(life.HostReboot, time.Minute, false)
+	h.run(5 * time.Minute)
+	h.pinned = true
+	h.give(life.ScaleIn, 0, false)
+	h.run(7 * time.Second)
+	state := h.agent.journal.Records[h.drains()-1].State
+	h.want(t, h.drains() == 2 && !state.Request.CloudLimit && state.Request.Timeout >= shutdownTimeout, "a second drain, with time and no kills")
+}

@@ -78,7 +78,9 @@ func (m *Machine) freshlyClear(c *noticeCalls) bool {
 
 func (m *Machine) atRest() bool {
 	writing := slices.ContainsFunc(m.writes[:], func(n int) bool { return n > 0 })
-	return !m.draining() && !m.ShuttingDown() && len(m.errands) == 0 && !writing && (!m.mem.Slot.Exists() || !m.leavesForGood())
+	// A reboot may wait days for its window, and gives way to the notice before it takes a slot.
+	busy := slices.ContainsFunc(m.errands, func(e *Errand) bool { return !e.takesSlot || e.usesSlot }) || m.stepUnderWay() || m.surges.Owes()
+	return !m.draining() && !m.ShuttingDown() && !busy && !writing && (!m.mem.Slot.Exists() || !m.leavesForGood())
 }
 
 // StillClear is the last look before the cloud is told to go ahead.

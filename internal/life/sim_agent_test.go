@@ -10,6 +10,7 @@ import (
 
 	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/life"
+	"github.com/drainhold/drainhold/internal/surge"
 )
 
 const shutdownTimeout = 40 * time.Second
@@ -50,7 +51,7 @@ func (h *host) startAgent() {
 	}
 	settings := life.Settings{
 		Rules: drain.Settings{ServerPatience: 10 * time.Second, KeepUnmovable: h.keeps}, ShutdownTimeout: shutdownTimeout, ResumeAfterShutdown: true,
-		Group: "default", SlotWait: 3 * time.Minute, WindowOpens: func(now time.Time) time.Time { return now }, Cloud: cloudSettings(),
+		Group: "default", SlotWait: 3 * time.Minute, WindowOpens: func(now time.Time) time.Time { return now.Add(h.windowIn) }, Cloud: cloudSettings(),
 		Steps: h.stepSettings(),
 	}
 	j := h.disk.stored()
@@ -103,6 +104,9 @@ func (h *host) do(input func(*agent)) {
 	}
 	for _, action := range work.Actions {
 		h.launchForLife(action)
+	}
+	for _, action := range work.Surges {
+		a.FinishSurge(surge.Result{Action: action, Refused: true})
 	}
 	if wake, now := work.Rules.Wake, h.moment().At; wake != drain.Never && (a.wakeAt <= now || wake < a.wakeAt) {
 		a.wakeAt = wake

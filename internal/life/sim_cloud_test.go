@@ -21,7 +21,11 @@ type cloud struct {
 	blind bool
 	// released and heartbeats are when it was told to go ahead, and to wait.
 	released, heartbeats []time.Duration
+	// skew is the error of the host's clock, and windowIn keeps its maintenance window that far off.
+	skew, windowIn time.Duration
 }
+
+func (h *host) wall() time.Time { return h.world.wall().Add(h.skew) }
 
 func cloudSettings() life.CloudSettings {
 	responses := life.DefaultResponses()
@@ -98,6 +102,8 @@ func (h *host) judgeCloud(action life.Action) {
 	switch {
 	case action.Notice.Kind == life.Freeze || !action.Notice.Waits:
 		h.breaks("the cloud was told of a notice that is not drained for")
+	case !h.lostNotes && slices.ContainsFunc(h.runs, func(r *run) bool { return r.boot == h.boot && r.ends() > h.now }):
+		h.breaks("the cloud was told to go ahead in the middle of a step")
 	case h.now-h.admittedAt < race:
 	case live || h.node.Eligible || h.node.Draining:
 		h.breaks("the cloud was told to go ahead before the node was clear")
@@ -108,4 +114,9 @@ func (h *host) judgeCloud(action life.Action) {
 
 func takesForGood(n life.NoticeNote) bool {
 	return n.Kind == life.Preemption || n.Kind == life.ScaleIn || n.Kind == life.Retirement
+}
+
+// mayBeANotices reports whether a claim on a slot can be a notice's, made beside a command's.
+func (h *host) mayBeANotices(claim life.Action) bool {
+	return !claim.HeedsPause && h.agent != nil && slices.ContainsFunc(h.agent.Notices(), func(n life.NoticeNote) bool { return n.Response == life.Drain })
 }

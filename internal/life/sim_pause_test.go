@@ -74,7 +74,7 @@ func (h *host) noteHarm(event drain.Event) {
 func (h *host) performOnSlots(action life.Action) life.Result {
 	had := h.hasSlot()
 	result := fleet.Perform(context.Background(), h.slots, action, map[bool]int{false: 1, true: 3}[h.servers])
-	byCommand := h.turn != nil && !h.turn.Done && h.turn.Err == nil && h.turnReboots == (action.Purpose == api.ForReboot)
+	byCommand := h.turn != nil && !h.turn.Done && h.turn.Err == nil && h.turnReboots == (action.Purpose == api.ForReboot) && !h.mayBeANotices(action)
 	switch {
 	case action.Verb == life.PauseRoll:
 		h.owesPause = false
