@@ -27,11 +27,16 @@ func turnFromWire(r *agentv1.TakeTurnRequest) TurnRequest {
 
 // RehearseReboot implements Fleet.
 func (c *Client) RehearseReboot(ctx context.Context, request TurnRequest) (api.RebootPreview, error) {
-	reply, err := agentv1.NewFleetServiceClient(c.conn).RehearseReboot(ctx, &agentv1.RehearseRebootRequest{Turn: turnToWire(request)})
+	reply, err := agentv1.NewRebootServiceClient(c.conn).RehearseReboot(ctx, &agentv1.RehearseRebootRequest{Turn: turnToWire(request)})
 	return decode[api.RebootPreview](ctx, reply.GetPreviewJson(), err)
 }
 
-func (s fleetServer) RehearseReboot(ctx context.Context, request *agentv1.RehearseRebootRequest) (*agentv1.RehearseRebootResponse, error) {
+type rebootServer struct {
+	agentv1.UnimplementedRebootServiceServer
+	fleet Fleet
+}
+
+func (s rebootServer) RehearseReboot(ctx context.Context, request *agentv1.RehearseRebootRequest) (*agentv1.RehearseRebootResponse, error) {
 	data, err := encode(s.fleet.RehearseReboot(ctx, turnFromWire(request.GetTurn())))
 	return &agentv1.RehearseRebootResponse{PreviewJson: data}, err
 }

@@ -46,6 +46,7 @@ func Serve(sockets []string, agent Agent) (stop func(), err error) {
 	rpc := grpc.NewServer(grpc.Creds(peerCredentials{insecure.NewCredentials()}), grpc.ConnectionTimeout(5*time.Second))
 	agentv1.RegisterAgentServiceServer(rpc, server{agent: agent})
 	agentv1.RegisterFleetServiceServer(rpc, fleetServer{fleet: agent})
+	agentv1.RegisterRebootServiceServer(rpc, rebootServer{fleet: agent})
 	go func() { _ = rpc.Serve(listener) }()
 	return func() {
 		defer time.AfterFunc(lastWords, rpc.Stop).Stop()

@@ -110,94 +110,6 @@ func (x *TakeTurnRequest) GetRejoinReboot() bool {
 	return false
 }
 
-type RehearseRebootRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Turn          *TakeTurnRequest       `protobuf:"bytes,1,opt,name=turn,proto3" json:"turn,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *RehearseRebootRequest) Reset() {
-	*x = RehearseRebootRequest{}
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *RehearseRebootRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*RehearseRebootRequest) ProtoMessage() {}
-
-func (x *RehearseRebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use RehearseRebootRequest.ProtoReflect.Descriptor instead.
-func (*RehearseRebootRequest) Descriptor() ([]byte, []int) {
-	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *RehearseRebootRequest) GetTurn() *TakeTurnRequest {
-	if x != nil {
-		return x.Turn
-	}
-	return nil
-}
-
-type RehearseRebootResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PreviewJson   []byte                 `protobuf:"bytes,1,opt,name=preview_json,json=previewJson,proto3" json:"preview_json,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *RehearseRebootResponse) Reset() {
-	*x = RehearseRebootResponse{}
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *RehearseRebootResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*RehearseRebootResponse) ProtoMessage() {}
-
-func (x *RehearseRebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use RehearseRebootResponse.ProtoReflect.Descriptor instead.
-func (*RehearseRebootResponse) Descriptor() ([]byte, []int) {
-	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *RehearseRebootResponse) GetPreviewJson() []byte {
-	if x != nil {
-		return x.PreviewJson
-	}
-	return nil
-}
-
 // TakeTurnResponse is empty once a second while nothing happens.
 type TakeTurnResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -213,7 +125,7 @@ type TakeTurnResponse struct {
 
 func (x *TakeTurnResponse) Reset() {
 	*x = TakeTurnResponse{}
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[3]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -225,7 +137,7 @@ func (x *TakeTurnResponse) String() string {
 func (*TakeTurnResponse) ProtoMessage() {}
 
 func (x *TakeTurnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[3]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -238,7 +150,7 @@ func (x *TakeTurnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeTurnResponse.ProtoReflect.Descriptor instead.
 func (*TakeTurnResponse) Descriptor() ([]byte, []int) {
-	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{3}
+	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *TakeTurnResponse) GetNews() isTakeTurnResponse_News {
@@ -307,7 +219,7 @@ type ListSlotsRequest struct {
 
 func (x *ListSlotsRequest) Reset() {
 	*x = ListSlotsRequest{}
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[4]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -319,7 +231,7 @@ func (x *ListSlotsRequest) String() string {
 func (*ListSlotsRequest) ProtoMessage() {}
 
 func (x *ListSlotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[4]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -332,7 +244,7 @@ func (x *ListSlotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSlotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSlotsRequest) Descriptor() ([]byte, []int) {
-	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{4}
+	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ListSlotsRequest) GetNomadAddress() string {
@@ -351,7 +263,7 @@ type ListSlotsResponse struct {
 
 func (x *ListSlotsResponse) Reset() {
 	*x = ListSlotsResponse{}
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[5]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +275,7 @@ func (x *ListSlotsResponse) String() string {
 func (*ListSlotsResponse) ProtoMessage() {}
 
 func (x *ListSlotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[5]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,7 +288,7 @@ func (x *ListSlotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSlotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSlotsResponse) Descriptor() ([]byte, []int) {
-	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{5}
+	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ListSlotsResponse) GetFleetJson() []byte {
@@ -397,7 +309,7 @@ type ReleaseSlotRequest struct {
 
 func (x *ReleaseSlotRequest) Reset() {
 	*x = ReleaseSlotRequest{}
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[6]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -409,7 +321,7 @@ func (x *ReleaseSlotRequest) String() string {
 func (*ReleaseSlotRequest) ProtoMessage() {}
 
 func (x *ReleaseSlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[6]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -422,7 +334,7 @@ func (x *ReleaseSlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseSlotRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseSlotRequest) Descriptor() ([]byte, []int) {
-	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{6}
+	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ReleaseSlotRequest) GetNode() string {
@@ -448,7 +360,7 @@ type ReleaseSlotResponse struct {
 
 func (x *ReleaseSlotResponse) Reset() {
 	*x = ReleaseSlotResponse{}
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[7]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +372,7 @@ func (x *ReleaseSlotResponse) String() string {
 func (*ReleaseSlotResponse) ProtoMessage() {}
 
 func (x *ReleaseSlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[7]
+	mi := &file_drainhold_agent_v1_fleet_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +385,7 @@ func (x *ReleaseSlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseSlotResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseSlotResponse) Descriptor() ([]byte, []int) {
-	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{7}
+	return file_drainhold_agent_v1_fleet_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ReleaseSlotResponse) GetEventJson() []byte {
@@ -495,11 +407,7 @@ const file_drainhold_agent_v1_fleet_proto_rawDesc = "" +
 	"\vwait_window\x18\x04 \x01(\bR\n" +
 	"waitWindow\x12%\n" +
 	"\x0eallow_downtime\x18\x05 \x01(\bR\rallowDowntime\x12#\n" +
-	"\rrejoin_reboot\x18\x06 \x01(\bR\frejoinReboot\"P\n" +
-	"\x15RehearseRebootRequest\x127\n" +
-	"\x04turn\x18\x01 \x01(\v2#.drainhold.agent.v1.TakeTurnRequestR\x04turn\";\n" +
-	"\x16RehearseRebootResponse\x12!\n" +
-	"\fpreview_json\x18\x01 \x01(\fR\vpreviewJson\"\x8f\x01\n" +
+	"\rrejoin_reboot\x18\x06 \x01(\bR\frejoinReboot\"\x8f\x01\n" +
 	"\x10TakeTurnResponse\x12\x1f\n" +
 	"\n" +
 	"event_json\x18\x01 \x01(\fH\x00R\teventJson\x127\n" +
@@ -516,10 +424,9 @@ const file_drainhold_agent_v1_fleet_proto_rawDesc = "" +
 	"\rnomad_address\x18\x02 \x01(\tR\fnomadAddress\"4\n" +
 	"\x13ReleaseSlotResponse\x12\x1d\n" +
 	"\n" +
-	"event_json\x18\x01 \x01(\fR\teventJson2\x8a\x03\n" +
+	"event_json\x18\x01 \x01(\fR\teventJson2\xa1\x02\n" +
 	"\fFleetService\x12W\n" +
-	"\bTakeTurn\x12#.drainhold.agent.v1.TakeTurnRequest\x1a$.drainhold.agent.v1.TakeTurnResponse0\x01\x12g\n" +
-	"\x0eRehearseReboot\x12).drainhold.agent.v1.RehearseRebootRequest\x1a*.drainhold.agent.v1.RehearseRebootResponse\x12X\n" +
+	"\bTakeTurn\x12#.drainhold.agent.v1.TakeTurnRequest\x1a$.drainhold.agent.v1.TakeTurnResponse0\x01\x12X\n" +
 	"\tListSlots\x12$.drainhold.agent.v1.ListSlotsRequest\x1a%.drainhold.agent.v1.ListSlotsResponse\x12^\n" +
 	"\vReleaseSlot\x12&.drainhold.agent.v1.ReleaseSlotRequest\x1a'.drainhold.agent.v1.ReleaseSlotResponseBAZ?github.com/drainhold/drainhold/proto/drainhold/agent/v1;agentv1b\x06proto3"
 
@@ -535,38 +442,33 @@ func file_drainhold_agent_v1_fleet_proto_rawDescGZIP() []byte {
 	return file_drainhold_agent_v1_fleet_proto_rawDescData
 }
 
-var file_drainhold_agent_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_drainhold_agent_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_drainhold_agent_v1_fleet_proto_goTypes = []any{
-	(*TakeTurnRequest)(nil),        // 0: drainhold.agent.v1.TakeTurnRequest
-	(*RehearseRebootRequest)(nil),  // 1: drainhold.agent.v1.RehearseRebootRequest
-	(*RehearseRebootResponse)(nil), // 2: drainhold.agent.v1.RehearseRebootResponse
-	(*TakeTurnResponse)(nil),       // 3: drainhold.agent.v1.TakeTurnResponse
-	(*ListSlotsRequest)(nil),       // 4: drainhold.agent.v1.ListSlotsRequest
-	(*ListSlotsResponse)(nil),      // 5: drainhold.agent.v1.ListSlotsResponse
-	(*ReleaseSlotRequest)(nil),     // 6: drainhold.agent.v1.ReleaseSlotRequest
-	(*ReleaseSlotResponse)(nil),    // 7: drainhold.agent.v1.ReleaseSlotResponse
-	(*DrainRequest)(nil),           // 8: drainhold.agent.v1.DrainRequest
-	(*durationpb.Duration)(nil),    // 9: google.protobuf.Duration
-	(*DrainResponse)(nil),          // 10: drainhold.agent.v1.DrainResponse
+	(*TakeTurnRequest)(nil),     // 0: drainhold.agent.v1.TakeTurnRequest
+	(*TakeTurnResponse)(nil),    // 1: drainhold.agent.v1.TakeTurnResponse
+	(*ListSlotsRequest)(nil),    // 2: drainhold.agent.v1.ListSlotsRequest
+	(*ListSlotsResponse)(nil),   // 3: drainhold.agent.v1.ListSlotsResponse
+	(*ReleaseSlotRequest)(nil),  // 4: drainhold.agent.v1.ReleaseSlotRequest
+	(*ReleaseSlotResponse)(nil), // 5: drainhold.agent.v1.ReleaseSlotResponse
+	(*DrainRequest)(nil),        // 6: drainhold.agent.v1.DrainRequest
+	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(*DrainResponse)(nil),       // 8: drainhold.agent.v1.DrainResponse
 }
 var file_drainhold_agent_v1_fleet_proto_depIdxs = []int32{
-	8,  // 0: drainhold.agent.v1.TakeTurnRequest.drain:type_name -> drainhold.agent.v1.DrainRequest
-	9,  // 1: drainhold.agent.v1.TakeTurnRequest.slot_wait:type_name -> google.protobuf.Duration
-	0,  // 2: drainhold.agent.v1.RehearseRebootRequest.turn:type_name -> drainhold.agent.v1.TakeTurnRequest
-	10, // 3: drainhold.agent.v1.TakeTurnResponse.done:type_name -> drainhold.agent.v1.DrainResponse
-	0,  // 4: drainhold.agent.v1.FleetService.TakeTurn:input_type -> drainhold.agent.v1.TakeTurnRequest
-	1,  // 5: drainhold.agent.v1.FleetService.RehearseReboot:input_type -> drainhold.agent.v1.RehearseRebootRequest
-	4,  // 6: drainhold.agent.v1.FleetService.ListSlots:input_type -> drainhold.agent.v1.ListSlotsRequest
-	6,  // 7: drainhold.agent.v1.FleetService.ReleaseSlot:input_type -> drainhold.agent.v1.ReleaseSlotRequest
-	3,  // 8: drainhold.agent.v1.FleetService.TakeTurn:output_type -> drainhold.agent.v1.TakeTurnResponse
-	2,  // 9: drainhold.agent.v1.FleetService.RehearseReboot:output_type -> drainhold.agent.v1.RehearseRebootResponse
-	5,  // 10: drainhold.agent.v1.FleetService.ListSlots:output_type -> drainhold.agent.v1.ListSlotsResponse
-	7,  // 11: drainhold.agent.v1.FleetService.ReleaseSlot:output_type -> drainhold.agent.v1.ReleaseSlotResponse
-	8,  // [8:12] is the sub-list for method output_type
-	4,  // [4:8] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	6, // 0: drainhold.agent.v1.TakeTurnRequest.drain:type_name -> drainhold.agent.v1.DrainRequest
+	7, // 1: drainhold.agent.v1.TakeTurnRequest.slot_wait:type_name -> google.protobuf.Duration
+	8, // 2: drainhold.agent.v1.TakeTurnResponse.done:type_name -> drainhold.agent.v1.DrainResponse
+	0, // 3: drainhold.agent.v1.FleetService.TakeTurn:input_type -> drainhold.agent.v1.TakeTurnRequest
+	2, // 4: drainhold.agent.v1.FleetService.ListSlots:input_type -> drainhold.agent.v1.ListSlotsRequest
+	4, // 5: drainhold.agent.v1.FleetService.ReleaseSlot:input_type -> drainhold.agent.v1.ReleaseSlotRequest
+	1, // 6: drainhold.agent.v1.FleetService.TakeTurn:output_type -> drainhold.agent.v1.TakeTurnResponse
+	3, // 7: drainhold.agent.v1.FleetService.ListSlots:output_type -> drainhold.agent.v1.ListSlotsResponse
+	5, // 8: drainhold.agent.v1.FleetService.ReleaseSlot:output_type -> drainhold.agent.v1.ReleaseSlotResponse
+	6, // [6:9] is the sub-list for method output_type
+	3, // [3:6] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_drainhold_agent_v1_fleet_proto_init() }
@@ -575,7 +477,7 @@ func file_drainhold_agent_v1_fleet_proto_init() {
 		return
 	}
 	file_drainhold_agent_v1_agent_proto_init()
-	file_drainhold_agent_v1_fleet_proto_msgTypes[3].OneofWrappers = []any{
+	file_drainhold_agent_v1_fleet_proto_msgTypes[1].OneofWrappers = []any{
 		(*TakeTurnResponse_EventJson)(nil),
 		(*TakeTurnResponse_Done)(nil),
 		(*TakeTurnResponse_GaveUp)(nil),
@@ -586,7 +488,7 @@ func file_drainhold_agent_v1_fleet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drainhold_agent_v1_fleet_proto_rawDesc), len(file_drainhold_agent_v1_fleet_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

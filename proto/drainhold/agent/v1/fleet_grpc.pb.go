@@ -19,10 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	FleetService_TakeTurn_FullMethodName       = "/drainhold.agent.v1.FleetService/TakeTurn"
-	FleetService_RehearseReboot_FullMethodName = "/drainhold.agent.v1.FleetService/RehearseReboot"
-	FleetService_ListSlots_FullMethodName      = "/drainhold.agent.v1.FleetService/ListSlots"
-	FleetService_ReleaseSlot_FullMethodName    = "/drainhold.agent.v1.FleetService/ReleaseSlot"
+	FleetService_TakeTurn_FullMethodName    = "/drainhold.agent.v1.FleetService/TakeTurn"
+	FleetService_ListSlots_FullMethodName   = "/drainhold.agent.v1.FleetService/ListSlots"
+	FleetService_ReleaseSlot_FullMethodName = "/drainhold.agent.v1.FleetService/ReleaseSlot"
 )
 
 // FleetServiceClient is the client API for FleetService service.
@@ -35,8 +34,6 @@ type FleetServiceClient interface {
 	// with a reboot. Cancelling the call before it ends gives the turn up. A reboot
 	// with drain.detach ends the call once it has a slot or has to wait, and goes on.
 	TakeTurn(ctx context.Context, in *TakeTurnRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TakeTurnResponse], error)
-	// RehearseReboot works out what a reboot would do, and changes nothing.
-	RehearseReboot(ctx context.Context, in *RehearseRebootRequest, opts ...grpc.CallOption) (*RehearseRebootResponse, error)
 	// ListSlots lists the slots that are held, in every group.
 	ListSlots(ctx context.Context, in *ListSlotsRequest, opts ...grpc.CallOption) (*ListSlotsResponse, error)
 	// ReleaseSlot frees any node's slot.
@@ -70,16 +67,6 @@ func (c *fleetServiceClient) TakeTurn(ctx context.Context, in *TakeTurnRequest, 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type FleetService_TakeTurnClient = grpc.ServerStreamingClient[TakeTurnResponse]
 
-func (c *fleetServiceClient) RehearseReboot(ctx context.Context, in *RehearseRebootRequest, opts ...grpc.CallOption) (*RehearseRebootResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(RehearseRebootResponse)
-	err := c.cc.Invoke(ctx, FleetService_RehearseReboot_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 func (c *fleetServiceClient) ListSlots(ctx context.Context, in *ListSlotsRequest, opts ...grpc.CallOption) (*ListSlotsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListSlotsResponse)
@@ -110,8 +97,6 @@ type FleetServiceServer interface {
 	// with a reboot. Cancelling the call before it ends gives the turn up. A reboot
 	// with drain.detach ends the call once it has a slot or has to wait, and goes on.
 	TakeTurn(*TakeTurnRequest, grpc.ServerStreamingServer[TakeTurnResponse]) error
-	// RehearseReboot works out what a reboot would do, and changes nothing.
-	RehearseReboot(context.Context, *RehearseRebootRequest) (*RehearseRebootResponse, error)
 	// ListSlots lists the slots that are held, in every group.
 	ListSlots(context.Context, *ListSlotsRequest) (*ListSlotsResponse, error)
 	// ReleaseSlot frees any node's slot.
@@ -128,9 +113,6 @@ type UnimplementedFleetServiceServer struct{}
 
 func (UnimplementedFleetServiceServer) TakeTurn(*TakeTurnRequest, grpc.ServerStreamingServer[TakeTurnResponse]) error {
 	return status.Error(codes.Unimplemented, "method TakeTurn not implemented")
-}
-func (UnimplementedFleetServiceServer) RehearseReboot(context.Context, *RehearseRebootRequest) (*RehearseRebootResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method RehearseReboot not implemented")
 }
 func (UnimplementedFleetServiceServer) ListSlots(context.Context, *ListSlotsRequest) (*ListSlotsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSlots not implemented")
@@ -169,24 +151,6 @@ func _FleetService_TakeTurn_Handler(srv interface{}, stream grpc.ServerStream) e
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type FleetService_TakeTurnServer = grpc.ServerStreamingServer[TakeTurnResponse]
-
-func _FleetService_RehearseReboot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(RehearseRebootRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(FleetServiceServer).RehearseReboot(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: FleetService_RehearseReboot_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(FleetServiceServer).RehearseReboot(ctx, req.(*RehearseRebootRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
 
 func _FleetService_ListSlots_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListSlotsRequest)
@@ -231,10 +195,6 @@ var FleetService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "drainhold.agent.v1.FleetService",
 	HandlerType: (*FleetServiceServer)(nil),
 	Methods: []grpc.MethodDesc{
-		{
-			MethodName: "RehearseReboot",
-			Handler:    _FleetService_RehearseReboot_Handler,
-		},
 		{
 			MethodName: "ListSlots",
 			Handler:    _FleetService_ListSlots_Handler,
