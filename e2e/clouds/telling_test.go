@@ -31,6 +31,7 @@ func TestTheHookIsCompletedOnceAndOnlyWhenClearThroughACrash(t *testing.T) {
 		if now := node.Info().LastDrain.Meta["drainhold"]; now != mark {
 			l.Errorf("drain %s has followed %s", now, mark)
 		}
+		lab.WantText(l, node.Drainhold("report").Stdout, mark+" (cloud)")
 	})
 }
 

@@ -14,6 +14,7 @@ type Report struct {
 type ReportedDrain struct {
 	PastDrain
 	Adopted  bool      `json:"adopted"`
+	Cloud    bool      `json:"cloud,omitempty"`
 	Message  string    `json:"message,omitempty"`
 	Timeline *Timeline `json:"timeline,omitempty"`
 	// Steps are the operator's, in the order in which they ended.

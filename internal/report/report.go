@@ -43,7 +43,7 @@ func From(j *journal.Journal, request Request) (api.Report, error) {
 		if !named || (request.Shutdowns && !state.Request.Shutdown) {
 			continue
 		}
-		entry := api.ReportedDrain{PastDrain: *Summary(record.Record), Adopted: state.Adopted, Message: state.Request.Message}
+		entry := api.ReportedDrain{PastDrain: *Summary(record.Record), Adopted: state.Adopted, Cloud: state.Request.Notice, Message: state.Request.Message}
 		for _, s := range record.Steps {
 			entry.Steps = append(entry.Steps, api.StepResult{
 				Name: s.Name, When: string(s.When), Outcome: s.Outcome, Message: s.Message, Unit: s.Unit, ExitStatus: s.Status, StartedAt: s.StartedAt, Seconds: s.Seconds,

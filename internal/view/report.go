@@ -51,6 +51,8 @@ func cause(d api.ReportedDrain) string {
 	switch {
 	case d.Shutdown:
 		return "shutdown"
+	case d.Cloud:
+		return "cloud"
 	case d.Adopted:
 		return "adopted"
 	}
