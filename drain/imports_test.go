@@ -34,7 +34,7 @@ func productFiles(t *testing.T, dir string) map[string]*ast.File {
 }
 
 func TestTheRulesHaveNoIOClockOrGoroutine(t *testing.T) {
-	pure := []string{"cmp", "errors", "fmt", "hash/fnv", "iter", "maps", "math", "reflect", "slices", "sort", "strconv", "strings", "time"}
+	pure := []string{"cmp", "encoding/json", "errors", "fmt", "hash/fnv", "iter", "maps", "math", "reflect", "slices", "sort", "strconv", "strings", "time"}
 	impure := []string{"time.Now", "time.Since", "time.Until", "time.Sleep", "time.After", "time.Tick", "time.NewT", "time.LoadLocation", "fmt.Print", "fmt.Scan"}
 	files := map[string]*ast.File{}
 	for _, dir := range purePackages {
