@@ -137,3 +137,39 @@ func TestANewWitnessIsAskedAboutSettledHistory(t *testing.T) {
 		t.Error("the new witness was not asked")
 	}
 }
+
+func TestAnAllocationThatWasCollectedUnseenIsNotKeptAsRunning(t *testing.T) {
+	w := newWorld()
+	w.growHistory()
+	w.startAgent()
+	w.run(time.Minute, nil)
+	w.submit(newJob("web", drain.Service), 1, 0)
+	w.run(time.Minute, nil)
+
+	// A purge and a collection, both between two looks.
+	web := w.allocs[len(w.allocs)-1]
+	w.unwant(web)
+	web.collected = true
+	if w.run(5*time.Minute, nil); len(w.machine.Present()) != 0 {
+		t.Errorf("%v still counts as present", w.machine.Present())
+	}
+}
+
+func TestAStopThatEndedWhileOthersWereWatchedIsNotOverdue(t *testing.T) {
+	w := newWorld()
+	w.growHistory()
+	quick, slow := newJob("api", drain.Service), newJob("web", drain.Service)
+	quick.exits, slow.exits = 4*second, time.Minute
+	slow.spec.Tasks[0].KillTimeout = 2 * time.Minute
+	w.submit(quick, 3, 0)
+	w.submit(slow, 60, 0)
+	w.startAgent()
+	w.run(time.Minute, nil)
+	w.drainToVerdict(drain.Request{Force: true})
+	if i := slices.IndexFunc(w.events, func(e drain.Event) bool { return e.Code == "stop_overdue" }); i >= 0 {
+		t.Errorf("%s: %s", w.events[i].Alloc, w.events[i].Message)
+	}
+	if !w.state.Verdict.Clear || w.broken != "" {
+		t.Errorf("the verdict is %+v; %s", w.state.Verdict, w.broken)
+	}
+}

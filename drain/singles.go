@@ -12,6 +12,8 @@ import (
 const (
 	// mostWatches leaves room for the drain's own requests.
 	mostWatches = 6
+	// spareWatches are for those that cannot wait for their turn.
+	spareWatches = 2
 	// A drain's watches end soon, so that every allocation has its turn.
 	drainWatchFor = 2 * time.Second
 	idleWatchFor  = 45 * time.Second
@@ -124,8 +126,10 @@ func (m *Machine) takeWatch(result Result) {
 	if result.Err == nil && len(result.View.Part.Allocs) > 0 {
 		m.takeSingles(result.View)
 	} else if t := m.allocs[result.Action.Alloc.ID]; t != nil && t.listed {
-		// A read finds out why. In service that can wait for the next whole list.
-		if t.askedAt = result.Action.At; m.outSince != 0 && result.Action.At > m.readFrom {
+		// A read finds out why. In service that can wait for the next whole list, unless
+		// it vanished before its end was seen: a follower's list would pass for older.
+		vanished := result.Err == nil && t.overAt == 0
+		if t.askedAt = result.Action.At; (m.outSince != 0 || vanished) && result.Action.At > m.readFrom {
 			m.readFrom = m.now
 		}
 	}
@@ -148,6 +152,12 @@ func (m *Machine) leaving(t *tracked) bool {
 // differsUnread reports whether the host may differ from the servers only because their record is old.
 func (m *Machine) differsUnread(t *tracked) bool {
 	return m.heavy && t.listed && t.askedAt < t.differsAt
+}
+
+// endsUnread reports whether a stop should have ended since its record was read. It would soon count as overdue.
+func (m *Machine) endsUnread(t *tracked) bool {
+	endsAt := t.unwantedAt.Add(t.stopTime() + reportLag)
+	return m.run != nil && t.unwantedAt != 0 && t.overAt == 0 && t.askedAt < endsAt && m.dueOrWake(endsAt)
 }
 
 func (m *Machine) worthAPeek(t *tracked) bool {
@@ -180,6 +190,11 @@ func (m *Machine) followSingly() {
 	}
 	for _, t := range due {
 		switch key := watchKey(t.ID); {
+		case watches >= mostWatches && m.endsUnread(t):
+			if watches < mostWatches+spareWatches && m.readyOrWake(key, 0) {
+				watches++
+				m.issue(key, Action{Alloc: t.Alloc})
+			}
 		case m.leaving(t):
 			if watches < mostWatches && m.readyOrWake(key, quickestPoll) {
 				watches++
