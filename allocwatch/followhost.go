@@ -35,14 +35,21 @@ func (f *follower) followHost(ctx context.Context) {
 	for stirred := false; ; {
 		select {
 		case event := <-events:
-			if id := filepath.Base(event.Name); event.Has(fsnotify.Create) && allocID.MatchString(id) {
+			id := filepath.Base(event.Name)
+			directory := allocID.MatchString(id)
+			if directory && event.Has(fsnotify.Create) {
 				arrived = append(arrived, drain.Ref{ID: id})
 			}
-			stirred = true
+			// The client saves its state each minute in any case, which is not worth a heavy list.
+			if stirred = true; directory || !f.heavy.Load() {
+				f.noteChange()
+			}
 		case <-losses:
 			stirred = true
+			f.noteChange()
 		case <-blind:
 			stirred = true
+			f.noteChange()
 		case <-pause:
 			pause = nil
 		case <-ctx.Done():
@@ -78,7 +85,6 @@ func (f *follower) watchHost() (*fsnotify.Watcher, error) {
 
 // stir also fetches the new allocations, unless the list will show them, so that a sweep knows them.
 func (f *follower) stir(ctx context.Context, arrived []drain.Ref) {
-	f.noteChange()
 	if f.listed.Load() && !f.heavy.Load() {
 		return
 	}
