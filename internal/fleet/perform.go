@@ -34,10 +34,23 @@ func Perform(ctx context.Context, store port.Slots, action life.Action, limit in
 	case life.PauseRoll:
 		_, result.Err = Pause(ctx, store, api.Pause{Group: note.Group, By: action.NodeName, NodeID: note.NodeID, Message: note.OwedPause})
 	case life.ReadSlots:
-		group, err := Read(ctx, store, note.Group)
-		result = life.Result{Held: group.Has(note.NodeID), Holders: group.holdersBeside(note.NodeID), Err: err}
+		result = look(ctx, store, action)
 	default:
 		result = takeAll(ctx, store, action, limit)
+	}
+	return result
+}
+
+func look(ctx context.Context, store Store, action life.Action) life.Result {
+	note := action.Slot
+	group, err := Read(ctx, store, note.Group)
+	result := life.Result{Held: group.Has(note.NodeID), Holders: group.holdersBeside(note.NodeID), Err: err}
+	if err == nil && action.HeedsPause {
+		var whole Group
+		whole, result.Err = readWholeFleet(ctx, store)
+		if pauses := append(group.Pauses(), whole.Pauses()...); len(pauses) > 0 {
+			result.Pause = pauses[0].String()
+		}
 	}
 	return result
 }
@@ -66,7 +79,8 @@ func takeAll(ctx context.Context, store port.Slots, action life.Action, limit in
 		return life.Result{Holders: result.Holders, Err: result.Err}
 	}
 	result := take(ctx, store, note.Group, action, limit)
-	if !result.Held && result.Err == nil {
+	// A pause leaves a server that is still on an earlier turn its group's slot.
+	if keeps := result.Pause != "" && note.Held(); !result.Held && result.Err == nil && !keeps {
 		_, result.Err = Release(ctx, store, serversGroup, note.NodeID)
 	}
 	return result

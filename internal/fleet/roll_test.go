@@ -240,3 +240,15 @@ func TestOnlyTheOldNewsOfPurgedNodesIsDeleted(t *testing.T) {
 		}
 	})
 }
+
+func TestAPauseTakesNoSlotFromAServerThatIsOnItsTurn(t *testing.T) {
+	c := newCluster()
+	action := life.Action{Verb: life.TakeSlot, Slot: life.SlotNote{Group: "g", NodeID: "a", Server: true}, Purpose: api.ForReboot, HeedsPause: true}
+	Perform(t.Context(), c, action, 1)
+	action.Slot.HeldSince = time.Now()
+	_, _ = Pause(t.Context(), c, api.Pause{Group: "g", By: "ops"})
+	result := Perform(t.Context(), c, action, 1)
+	if servers, _ := Read(t.Context(), c, serversGroup); result.Held || !c.holds("a") || !servers.Has("a") {
+		t.Errorf("a second claim gave %+v, and left %v", result, c.variables)
+	}
+}

@@ -95,8 +95,11 @@ func (t *turn) lookAtLocks() (bool, error) {
 }
 
 func (t *turn) lookAtSlots() (bool, error) {
-	slots, ok, err := t.query(t.e, Action{Verb: ReadSlots, Slot: SlotNote{Group: t.settings.Group, Namespace: t.settings.Namespace, NodeID: t.nodeID}})
-	if ok && slots.Holders != "" {
+	note := SlotNote{Group: t.settings.Group, Namespace: t.settings.Namespace, NodeID: t.nodeID}
+	slots, ok, err := t.query(t.e, Action{Verb: ReadSlots, Slot: note, HeedsPause: true})
+	if ok && slots.Pause != "" {
+		return false, wouldWait(slots.Pause)
+	} else if ok && slots.Holders != "" {
 		return false, wouldWait("slots of group " + t.settings.Group + " are held by " + slots.Holders + ", so there may be none free")
 	}
 	return ok, err

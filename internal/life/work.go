@@ -32,7 +32,7 @@ const (
 	Inquire        Verb = "inquire"         // Job; Group
 	Replace        Verb = "replace"         // Job, with the ID of its ended allocation, if known
 
-	ReadSlots   Verb = "read-slots"   // Slot; Held, and the other Holders
+	ReadSlots   Verb = "read-slots"   // Slot, HeedsPause; Held, the other Holders, and Pause
 	TakeSlot    Verb = "take-slot"    // Slot, NodeName, Purpose, HeedsPause; Held, or Pause, PausedIn and Index, or Holders and, if they are of its own group, Index
 	AwaitSlots  Verb = "await-slots"  // Slot, Index, PausedIn: returns once the group has changed, or in half the timeout
 	FreeSlot    Verb = "free-slot"    // Slot; Held, if it was
