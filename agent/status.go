@@ -48,7 +48,7 @@ func (a *Agent) refreshCache(changed bool) {
 	}
 	a.problems.set(slotProblem, slotErr)
 	next := &cachedState{at: now, status: a.describe(), phase: a.life.Phase(), returnWait: a.life.ReturnWait(), freshness: a.life.Rules().Freshness()}
-	next.turnWait = cmp.Or(a.life.StepWait(), a.life.GateWait(), a.life.SlotKept())
+	next.turnWait = cmp.Or(a.life.StepWait(), a.life.GateNews(), a.life.SlotKept())
 	if next.lastEnded = next.status.LastDrain; next.lastEnded != nil && next.lastEnded.Verdict == nil {
 		next.lastEnded = old.lastEnded
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
@@ -12,22 +13,36 @@ import (
 // checksFailAfter is how long the checks may take to pass after a boot, before that pauses the roll.
 const checksFailAfter = 2 * time.Minute
 
+const noReplacement = "no_replacement"
+
 // allowedHarms are the downtime that -allow-downtime accepts beforehand.
-var allowedHarms = []string{"no_replacement", "downtime"}
+var allowedHarms = []string{noReplacement, "downtime"}
 
 // pauseForHarms looks at a drain that has ended: a reboot's, or that of the shutdown which it asked for.
 func (m *Machine) pauseForHarms(record Record) {
+	if verdict := record.State.Verdict; verdict != nil {
+		for _, harm := range verdict.Harms {
+			m.pauseForHarm(record, harm)
+		}
+	}
+}
+
+// pauseForNewHarms does not wait for the verdict, by when the drain may be someone else's.
+// Only a missing replacement does, since it may yet be placed.
+func (m *Machine) pauseForNewHarms(events []drain.Event) {
+	for _, e := range events {
+		if e.Kind == drain.KindHarm && e.Code != noReplacement && e.Alloc != nil && m.record != nil && e.Drain == m.record.State.ID {
+			m.pauseForHarm(*m.record, drain.Harm{Code: e.Code, Alloc: *e.Alloc, Message: e.Message})
+		}
+	}
+}
+
+func (m *Machine) pauseForHarm(record Record, harm drain.Harm) {
 	note, state := &m.mem.Slot, record.State
 	ofReboot := state.ID == note.DrainID || (state.Request.Shutdown && note.RebootAt != 0 && record.Boot == note.Boot)
-	if state.Verdict == nil || !ofReboot || !note.Held() || note.PausedForHarm {
-		return
-	}
-	harms := slices.DeleteFunc(slices.Clone(state.Verdict.Harms), func(h drain.Harm) bool {
-		return note.AllowsDowntime && slices.Contains(allowedHarms, h.Code)
-	})
-	if len(harms) > 0 {
-		note.PausedForHarm = true
-		note.OwedPause = fmt.Sprintf("its reboot did %d harm(s), first to %s: %s", len(harms), harms[0].Alloc, harms[0].Message)
+	allowed := note.AllowsDowntime && slices.Contains(allowedHarms, harm.Code)
+	if ofReboot && note.Held() && !note.PausedForHarm && !allowed {
+		note.PausedForHarm, note.OwedPause = true, fmt.Sprintf("its reboot harmed %s: %s", harm.Alloc, harm.Message)
 	}
 }
 
@@ -71,6 +86,18 @@ func (m *Machine) GateWait() string {
 	}
 	return ""
 }
+
+// GateNews is GateWait without the slots' holders, or each turn would be news on every node that waits.
+func (m *Machine) GateNews() string {
+	if brief := waitingForSlot + slotsHeld(m.mem.Slot.Group); strings.HasPrefix(m.GateWait(), brief) {
+		return brief
+	}
+	return m.GateWait()
+}
+
+const waitingForSlot = "waiting for a fleet slot: "
+
+func slotsHeld(group string) string { return "the slots of group " + group + " are held" }
 
 // SlotKept says why a slot that no command needs any more is still held.
 func (m *Machine) SlotKept() string {

@@ -93,6 +93,7 @@ func (m *Machine) stepRules() {
 	if work.State != nil || slices.ContainsFunc(work.Events, func(e drain.Event) bool { return e.Code == codeClear || e.Code == codeNotClear }) {
 		m.mem.InService = false
 	}
+	m.pauseForNewHarms(work.Events)
 	m.emit(work.Events...)
 	all.Remember, all.Forget, all.Wake = append(all.Remember, work.Remember...), append(all.Forget, work.Forget...), min(all.Wake, work.Wake)
 	for _, action := range work.Actions {

@@ -2,7 +2,6 @@ package life_test
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -64,8 +63,7 @@ func (h *host) noteHarm(event drain.Event) {
 		// What the drain does from here on is for whoever has joined it.
 		h.harmed = h.turnID
 	}
-	killed := func(harm drain.Harm) bool { return harm.Code == "killed" }
-	if event.Verdict != nil && event.Drain == h.turnID && h.turnReboots && event.Drain != h.harmed && slices.ContainsFunc(event.Verdict.Harms, killed) {
+	if event.Code == "killed" && event.Drain == h.turnID && h.turnReboots && event.Drain != h.harmed {
 		h.harmed, h.owesPause = event.Drain, true
 	}
 }
@@ -154,4 +152,34 @@ func TestAPauseThatCannotBeWrittenKeepsTheSlotButNotTheReboot(t *testing.T) {
 	h.dropsPauses = false
 	h.wantInServiceWithoutSlot(t)
 	h.wantPausedFor(t, "was killed")
+}
+
+func TestAHarmPausesTheRollThoughAnOperatorTakesTheDrainOver(t *testing.T) {
+	h := calmHost(t)
+	h.stubborn = true
+	h.rebootOnItsTurn()
+	for end := h.now + time.Hour; h.seen["killed"] == 0 && h.now < end; {
+		h.run(time.Millisecond)
+	}
+	terms := drain.Request{Deadline: time.Minute}
+	h.asked(h.turnID, terms)
+	h.do(func(a *agent) { a.Join(terms) })
+	if h.run(time.Minute); h.seen["turn_given_up"] != 1 {
+		t.Fatal("the reboot was not given up")
+	}
+	h.wantPausedFor(t, "was killed")
+}
+
+func TestARehearsalTellsOfAPause(t *testing.T) {
+	h := calmHost(t)
+	for _, group := range []string{api.WholeFleet, "default"} {
+		h.pauseRoll(group)
+		var r *life.Rehearsal
+		h.do(func(a *agent) { r = a.RehearseReboot(life.Turn{Ask: life.Ask{Node: *h.view().Node}, Reboot: true}) })
+		h.run(time.Minute)
+		if len(r.Obstacles) != 1 || r.Obstacles[0].Refuses || !strings.Contains(r.Obstacles[0].Message, "is paused by an operator") {
+			t.Errorf("under a pause of %s the obstacles are %+v", group, r.Obstacles)
+		}
+		h.continueRoll()
+	}
 }

@@ -164,10 +164,10 @@ func (t *turn) slotTaken() (bool, error) {
 			t.waitsFor = "the one slot that all servers share is held by " + result.Holders
 			t.pause(&e.asker, slotRetry)
 		case action.Verb == TakeSlot:
-			t.waitsFor = fmt.Sprintf("the slots of group %s are held by %s", t.mem.Slot.Group, result.Holders)
+			t.waitsFor = slotsHeld(t.mem.Slot.Group) + " by " + result.Holders
 		}
 		t.full, t.pausedIn, t.tried = result.Index, result.PausedIn, true
-		t.tell(codeSlotWait, "waiting for a fleet slot: "+t.waitsFor)
+		t.tell(codeSlotWait, waitingForSlot+t.waitsFor)
 	}
 }
 
