@@ -3,12 +3,10 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/drainhold/drainhold/drain"
 	"github.com/drainhold/drainhold/internal/api"
 	"github.com/drainhold/drainhold/internal/bootclock"
 	"github.com/drainhold/drainhold/internal/fleet"
@@ -127,6 +125,7 @@ func (a *Agent) surveyRoll() {
 	for wait := time.Second; bootclock.Sleep(a.ctx, wait) == nil; {
 		store, l := a.fleetStore()
 		if wait = newsPoll; l == nil {
+			a.vitals.roll.Store(nil)
 			continue
 		} else if l != linked {
 			survey, linked = fleet.Survey{}, l
@@ -134,9 +133,8 @@ func (a *Agent) surveyRoll() {
 		ctx, cancel := context.WithTimeout(a.ctx, reachTimeout)
 		roll, freed, err := survey.Round(ctx, store)
 		cancel()
-		if wait = surveyEvery; err == nil || errors.Is(err, drain.ErrRefused) {
-			a.vitals.roll.Store(&roll)
-		}
+		wait = surveyEvery
+		a.keepRoll(roll, err)
 		for _, slot := range freed {
 			a.say(notice("slot_released", "freed the fleet slot of "+slot.Name()+" in group "+slot.Group+", since Nomad no longer knows that node"))
 		}
@@ -151,9 +149,15 @@ func (a *Agent) lookAtRoll(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, refreshWait)
 	defer cancel()
-	if roll, err := fleet.Status(ctx, store, ""); err == nil {
-		a.vitals.roll.Store(&roll)
+	a.keepRoll(fleet.Status(ctx, store, ""))
+}
+
+// keepRoll forgets what it cannot renew, or one node that is cut off would keep the whole fleet's alerts on.
+func (a *Agent) keepRoll(roll api.FleetSlots, err error) {
+	if err != nil {
+		roll = api.FleetSlots{}
 	}
+	a.vitals.roll.Store(&roll)
 }
 
 func (a *Agent) lastRoll() api.FleetSlots {
