@@ -64,8 +64,10 @@ func pauseRoll(ctx context.Context, settings *fleetFlags, pause api.Pause) error
 		return ifUnconfirmed(err)
 	}
 	fmt.Println(text.Clean(done.String()))
-	if done.Unused {
-		fmt.Println("no node has taken a slot in group " + done.Group + " yet; check its name")
+	if done.Unused && done.Group == api.WholeFleet {
+		fmt.Printf("no node has taken a slot in namespace %q yet; if the nodes set fleet.namespace, give it as -namespace\n", done.Namespace)
+	} else if done.Unused {
+		fmt.Printf("no node has taken a slot in group %s of namespace %q yet; check both names\n", done.Group, done.Namespace)
 	}
 	for _, slot := range done.UnderWay {
 		fmt.Println(text.Clean(fmt.Sprintf("%s has a slot already, and goes on with its %s", slot.Name(), cmp.Or(slot.Purpose, "turn"))))

@@ -137,6 +137,8 @@ func (c command) run(ctx context.Context, args []string) error {
 		return nil
 	case err != nil:
 		return c.badUsage(explainFlagError(err, flags))
+	case c.arguments == "" && len(words) > 0 && strings.HasPrefix(c.name, "fleet "):
+		return c.badUsage(fmt.Sprintf("unexpected argument %q: %s takes only flags", words[0], c.name))
 	case c.arguments == "" && len(words) > 0:
 		return c.badUsage(fmt.Sprintf("unexpected argument %q: %s takes only flags, and acts on this host's node", words[0], c.name))
 	}

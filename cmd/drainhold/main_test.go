@@ -44,6 +44,7 @@ func TestBadUsageGetsOneLineWithTheCure(t *testing.T) {
 		"drain -disable -force":             "leave out the flags",
 		"drain -monitor -deadline 1m":       "on its own terms",
 		"drain -keep-ineligible":            "goes with -disable",
+		"fleet pause web-1":                 "takes only flags; see",
 		"drain -meta nothing":               "KEY=VALUE",
 		"drain -meta drainhold=mine":        "choose another",
 		"drain -self client-1":              "acts on this host's node",

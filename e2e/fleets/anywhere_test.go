@@ -62,6 +62,9 @@ func TestARollIsWatchedAndPausedThroughAServer(t *testing.T) {
 		l.Must(err)
 		steerer := laptop{l, l.Servers[0].Addr, both.SecretID}
 
+		lab.WantText(l, laptop{l, watcher.address, ""}.run("fleet", "status").WantExit(2).Stderr, api.FleetPrefix+"*")
+		lab.WantText(l, watcher.run("fleet", "nodes").WantExit(0).Stdout, "2 no drainhold")
+
 		node.Setenv("NOMAD_TOKEN", l.NewToken(l.ShippedPolicy("nomad-drainhold.hcl")).SecretID)
 		node.Configure("node_meta = false")
 		node.Place(lab.Job{Name: "deaf", Tasks: []lab.Task{{IgnoreSignals: true, KillTimeout: time.Second}}})
@@ -124,7 +127,7 @@ func TestNewsThatIsRefusedOrHangsHoldsNothingUp(t *testing.T) {
 		node.Drainhold("resume").WantExit(0)
 		awaitFree(l)
 		lab.WantText(l, node.Drainhold("doctor", "-json").Stdout, `add path \"drainhold/nodes/*\"`, "roll_paused")
-		lab.WantText(l, node.Drainhold("fleet", "nodes").WantExit(2).Stderr, "read on the variables path", api.NodesPrefix)
+		lab.WantText(l, node.Drainhold("fleet", "nodes").WantExit(2).Stderr, "read on the variables path", api.NodesPrefix+"*")
 		node.Drainhold("fleet", "continue").WantExit(0)
 		agent.Stop()
 
@@ -225,5 +228,47 @@ func TestTheLastReleaseSharesTheSlotsAndLeavesAPauseInPlace(t *testing.T) {
 		released("resume").Wait().WantExit(0)
 		waiting.Wait().WantExit(0)
 		wantHolders(l, current.ID)
+	})
+}
+
+func TestAPauseThatNoNodeWouldSeeIsToldOf(t *testing.T) {
+	lab.Run(t, lab.Options{NoDocker: true, Clients: 1}, func(l *lab.Lab) {
+		node, ops := l.Clients[0], laptop{l, l.Servers[0].Addr, ""}
+		_, err := l.Nomad.Namespaces().Register(&nomad.Namespace{Name: "ops"}, nil)
+		l.Must(err)
+		node.Configure(`fleet { namespace = "ops" }`)
+		node.Drainhold("drain", "-fleet").WantExit(0)
+		// The variable that the first pause leaves must not pass for a sign of nodes.
+		for range 2 {
+			lab.WantText(l, ops.run("fleet", "pause").WantExit(0).Stdout, `namespace "default"`, "-namespace")
+		}
+		if said := ops.run("fleet", "pause", "-namespace", "ops").WantExit(0).Stdout; strings.Contains(said, "-namespace") {
+			l.Errorf("the right namespace was doubted: %s", said)
+		}
+	})
+}
+
+func TestAnAgentNeitherRepeatsTheHoldersNorAPauseThatItCannotSee(t *testing.T) {
+	lab.Run(t, lab.Options{NoDocker: true}, func(l *lab.Lab) {
+		holder, node := l.Clients[0], l.Clients[1]
+		holder.Drainhold("drain", "-fleet").WantExit(0)
+		proxy := node.Proxy()
+		node.StartDrainhold("agent")
+		l.Eventually("the node's news", func() bool { return storedNews(l, node.ID).State == api.InService })
+		node.StartDrainhold("drain", "-fleet").WaitLine("held by " + holder.Name)
+		l.Eventually("news of the wait", func() bool { return strings.Contains(storedNews(l, node.ID).WaitsFor, "slot") })
+		if wait := storedNews(l, node.ID).WaitsFor; strings.Contains(wait, holder.Name) {
+			l.Errorf("every waiting node would write at every turn: %s", wait)
+		}
+
+		paused := func() bool { return strings.Contains(metrics(l, node), "drainhold_fleet_paused{") }
+		holder.Drainhold("fleet", "pause").WantExit(0)
+		node.Drainhold("doctor")
+		l.Eventually("the metric", paused)
+		proxy.On("GET /v1/vars", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(http.StatusBadGateway) })
+		holder.Drainhold("fleet", "continue").WantExit(0)
+		if said := node.Drainhold("doctor", "-json").Stdout; strings.Contains(said, "roll_paused") || paused() {
+			l.Errorf("an agent that cannot see the roll still calls it paused, which keeps the fleet's alert on")
+		}
 	})
 }

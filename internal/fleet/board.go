@@ -17,6 +17,8 @@ import (
 const (
 	// allPrefix covers the slots and the news in one list.
 	allPrefix = "drainhold/"
+	// anyName is read only to be refused, and the refusal then names the path to grant.
+	anyName = "*"
 
 	// A watch's lists block for listWait, and are asked for at most every listGap.
 	listWait = 20 * time.Second
@@ -92,10 +94,10 @@ func (b *Board) Read(ctx context.Context) (api.FleetNodes, error) {
 	lists.Wait()
 	err := b.catchUp(ctx)
 	// To a token without the right, no node would seem to have drainhold, and no roll to be paused.
-	for _, probe := range []struct{ prefix, name string }{{api.NodesPrefix, "~any"}, {Prefix, api.WholeFleet}} {
-		if err == nil && !slices.ContainsFunc(b.entries.all, func(e port.Entry) bool { return strings.HasPrefix(e.Path, probe.prefix) }) {
+	for _, prefix := range []string{api.NodesPrefix, Prefix} {
+		if err == nil && !slices.ContainsFunc(b.entries.all, func(e port.Entry) bool { return strings.HasPrefix(e.Path, prefix) }) {
 			ctx, cancel := context.WithTimeout(ctx, listTimeout)
-			_, _, err = b.Store.Read(ctx, probe.prefix+probe.name, 0, 0)
+			_, _, err = b.Store.Read(ctx, prefix+anyName, 0, 0)
 			cancel()
 		}
 	}

@@ -35,7 +35,7 @@ func readAll(ctx context.Context, store port.Fleet, own string) (*mirror, error)
 	listed, _, err := store.Entries(ctx, Prefix, 0, 0)
 	if err == nil && (own != "" || len(listed) == 0) {
 		// Whoever may read a variable may list it, so only the refusal is news.
-		_, err = Read(ctx, store, cmp.Or(own, api.WholeFleet))
+		_, err = Read(ctx, store, cmp.Or(own, anyName))
 	}
 	if err == nil {
 		err = m.update(ctx, store, listed, everything)

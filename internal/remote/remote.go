@@ -37,7 +37,8 @@ type Fleet struct {
 	// Close drops the connections.
 	Close func()
 
-	store port.Fleet
+	store     port.Fleet
+	namespace string
 	// group and limit are this node's.
 	group string
 	limit int
@@ -49,7 +50,7 @@ func Open(ctx context.Context, c config.Config) (*Fleet, error) {
 	defer cancel()
 	nomad := wiring.Nomad(c, func() port.Host { return port.Host{} })
 	host, err := nomad.Identify(ctx)
-	f := &Fleet{OnNode: err == nil}
+	f := &Fleet{OnNode: err == nil, namespace: c.Fleet.Namespace}
 	if f.OnNode {
 		f.group, f.limit = cmp.Or(c.Fleet.Group, host.Pool, "default"), c.Fleet.MaxConcurrent
 	} else if errors.Is(err, port.ErrNoAgent) {
@@ -95,8 +96,9 @@ type Paused struct {
 	api.Pause
 	// UnderWay are the turns that had begun, and go on.
 	UnderWay []api.Slot
-	// Unused is set if no node has ever taken a slot in the group, whose name may be wrong.
-	Unused bool
+	// Unused is set if no node has ever taken a slot in what was paused, so the group's name or the namespace may be wrong.
+	Unused    bool
+	Namespace string
 }
 
 // Pause stops the roll of a group, or of [api.WholeFleet].
@@ -111,7 +113,8 @@ func (f *Fleet) Pause(ctx context.Context, pause api.Pause) (done Paused, err er
 		return done, unconfirmed(err)
 	}
 	whole := pause.Group == api.WholeFleet
-	done.Unused = !whole && !slices.ContainsFunc(before, func(g fleet.Group) bool { return g.Name() == pause.Group })
+	done.Namespace = f.namespace
+	done.Unused = !slices.ContainsFunc(before, func(g fleet.Group) bool { return g.Name() != api.WholeFleet && (whole || g.Name() == pause.Group) })
 	// Only a read after the pause shows every turn that it does not stop.
 	after, err := fleet.Groups(ctx, f.store, "")
 	if err != nil {
