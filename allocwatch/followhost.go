@@ -17,7 +17,21 @@ const (
 	stirOut       = 100 * time.Millisecond
 	// blindEvery stands in for them where the client's directories cannot be watched.
 	blindEvery = 20 * time.Second
+	// The client saves its state every saveEvery even if nothing has changed, and takes up to saveTakes.
+	saveEvery = time.Minute
+	saveTakes = 2 * time.Second
 )
+
+// saves tells that routine from a change, by the silence before it.
+type saves struct{ lastWrite, routineUntil drain.Instant }
+
+func (s *saves) isRoutine(now drain.Instant) bool {
+	if (now.Sub(s.lastWrite) - saveEvery).Abs() < saveTakes {
+		s.routineUntil = now.Add(saveTakes)
+	}
+	s.lastWrite = now
+	return now < s.routineUntil
+}
 
 // followHost tells when the client has done something. It makes a directory for each
 // new allocation, and writes its state.db whenever one changes. Both are only hints.
@@ -32,6 +46,7 @@ func (f *follower) followHost(ctx context.Context) {
 		blind = time.Tick(blindEvery)
 	}
 	var arrived []drain.Ref
+	var routine saves
 	for stirred := false; ; {
 		select {
 		case event := <-events:
@@ -40,7 +55,10 @@ func (f *follower) followHost(ctx context.Context) {
 			if directory && event.Has(fsnotify.Create) {
 				arrived = append(arrived, drain.Ref{ID: id})
 			}
-			// The client saves its state each minute in any case, which is not worth a heavy list.
+			if !directory && routine.isRoutine(f.now()) && !f.spell.Load().out {
+				continue
+			}
+			// Single reads follow the other changes, which are not worth a heavy list.
 			if stirred = true; directory || !f.heavy.Load() {
 				f.noteChange()
 			}

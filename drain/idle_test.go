@@ -173,3 +173,20 @@ func TestAStopThatEndedWhileOthersWereWatchedIsNotOverdue(t *testing.T) {
 		t.Errorf("the verdict is %+v; %s", w.state.Verdict, w.broken)
 	}
 }
+
+func TestAHeavyListIsBehindFromAChangeOfTheNodeUntilItIsRead(t *testing.T) {
+	w := newWorld()
+	w.growHistory()
+	w.submit(newJob("web", drain.Service), 3, 0)
+	w.startAgent()
+	w.run(time.Minute, nil)
+	w.down["read"] = failing
+	w.setEligible(false)
+	if w.run(second, nil); !w.machine.Freshness().Behind {
+		t.Error("it is not behind with no read")
+	}
+	delete(w.down, "read")
+	if w.run(5*second, nil); w.machine.Freshness().Behind {
+		t.Error("it is still behind")
+	}
+}

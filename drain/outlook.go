@@ -17,6 +17,8 @@ type Freshness struct {
 	Looked Instant
 	// OutOfService is when the node stopped taking work, or zero if it has not.
 	OutOfService Instant
+	// Behind is set from a change of the node until a heavy list has been read again.
+	Behind bool
 }
 
 // How old the evidence may be.
@@ -51,6 +53,7 @@ func (f Freshness) Doubts(now Instant) []Outstanding {
 // Freshness dates the evidence as of the last step.
 func (m *Machine) Freshness() Freshness {
 	f := Freshness{Heard: min(m.nodeRead.seenAt, m.listRead.seenAt), Read: m.readAt(), Looked: m.now, OutOfService: m.outSince}
+	f.Behind = m.heavy && m.outSince != 0 && m.readAt() < m.nodeMovedAt
 	for _, source := range m.sources {
 		if source.Local && (source.Roll || source.mustAnswer()) {
 			f.Looked = min(f.Looked, m.witnesses[source.Name].surveyedAt)

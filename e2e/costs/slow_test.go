@@ -23,6 +23,8 @@ func TestAQuietNodeDoesNotReadItsHistoryEachMinute(t *testing.T) {
 		lists := proxy.Meter(wholeList)
 		// The client may still have been collecting directories, which is worth one list.
 		l.Consistently(140*time.Second, "the list to be left alone", func() bool { return lists().Requests <= 1 })
+		singles := proxy.Meter("GET /v1/allocation")
+		l.Consistently(70*time.Second, "the live allocation to be left alone", func() bool { return singles().Requests == 0 })
 	})
 }
 

@@ -104,6 +104,8 @@ func (m *Machine) judgeReturn(node drain.Node) {
 		r.state = admitting
 		if alloc, _, stopping := m.rules.Stopping(m.now.At); stopping {
 			m.returnLater(alloc.String() + " to stop")
+		} else if m.rules.Freshness().Behind {
+			m.returnLater("the list of allocations")
 		}
 	default:
 		if r.state = checking; m.unfit(node) != "" {
