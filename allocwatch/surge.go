@@ -22,6 +22,8 @@ const (
 	// scalingMarkKey is where a scaling event has drainhold's mark.
 	scalingMarkKey = "drainhold_surge"
 	scalePolicy    = "add the policy nomad-drainhold-scale-job.hcl"
+	// fullAt is the size from which a new intent waits. Nomad allows 64 KiB, and an intent must grow to be undone.
+	fullAt = 48 << 10
 )
 
 // swapping keeps this process's changes to different intents from undoing each other's check-and-set.
@@ -101,10 +103,20 @@ func (n *Node) swapIntent(ctx context.Context, action surge.Action) (bool, error
 			text, _ := json.Marshal(action.New)
 			next[key] = string(text)
 		}
+		if action.Old.ID == "" && sizeOf(next) > fullAt {
+			return false, nil
+		}
 		if done, err := store.Swap(ctx, documents.SurgePath, index, next); done || err != nil {
 			return done, err
 		}
 	}
+}
+
+func sizeOf(items map[string]string) (size int) {
+	for key, value := range items {
+		size += len(key) + len(value)
+	}
+	return size
 }
 
 var errNotScaled = errors.New("not scaled")
