@@ -2,6 +2,7 @@ package surge
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/drainhold/drainhold/drain"
@@ -193,7 +194,7 @@ func (w *watch) undo() {
 // close says so if the count is left at the surge's, and nothing shows that someone wants that.
 func (w *watch) close() {
 	in := w.Intent
-	if in.Raised && w.Job.Groups[in.Group].Count == in.From+1 && (w.Job.current().Scaled != in.Group || w.Job.carries(in)) {
+	if !w.refused && w.Job.Groups[in.Group].Count == in.From+1 && (w.Job.current().Scaled != in.Group || w.Job.carries(in)) {
 		w.say(drain.Event{Kind: drain.KindWarning, Code: codeSurgeOvertaken}, fmt.Sprintf(
 			"the job was changed during the surge, so its count is left at %d; if it should be %d, run %s", in.From+1, in.From, w.cure()))
 	}
@@ -202,8 +203,11 @@ func (w *watch) close() {
 
 func (w *watch) cure() string {
 	in := w.Intent
-	return fmt.Sprintf("`nomad job scale -namespace %s %q %q %d`", in.Namespace, in.Job, in.Group, in.From)
+	return fmt.Sprintf("`nomad job scale -namespace %s %s %s %d`", in.Namespace, quoted(in.Job), quoted(in.Group), in.From)
 }
+
+// quoted makes a name safe to paste into a shell.
+func quoted(name string) string { return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'" }
 
 func (w *watch) scale(count int, mark, message string) {
 	w.issue(Action{Verb: Scale, Scaling: Scaling{Group: w.Intent.Group, Count: count, Index: w.Job.Index, Mark: mark, Message: message}})
