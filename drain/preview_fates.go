@@ -32,8 +32,9 @@ type course struct {
 	fate       Fate
 	why, loses string
 	mayCome    bool
-	// surged is set if an extra instance would start first.
-	surged bool
+	// surged is set if an extra instance would start first, and surgeOver is how long its job's next surge would wait.
+	surged    bool
+	surgeOver time.Duration
 	// turn is when it would be told to stop.
 	turn Instant
 }

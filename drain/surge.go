@@ -240,14 +240,24 @@ func (f *forecast) chartSurge(group []*tracked, sight *foresight) time.Duration 
 	if sight.Stopped || !slices.ContainsFunc(group, f.awaitsSurge) {
 		return 0
 	}
-	if obstacle := f.surgeObstacle(group, sight); obstacle != "" {
+	// A job has one surge at a time.
+	inTurn := *sight
+	for id, c := range f.courses {
+		if c.surged && f.allocs[id].Namespace == first.Namespace && f.allocs[id].Job == first.Job {
+			inTurn.Surge.MinHealthy = max(inTurn.Surge.MinHealthy, c.surgeOver+sight.Surge.MinHealthy)
+		}
+	}
+	if obstacle := f.surgeObstacle(group, &inTurn); obstacle != "" {
 		f.warn(codeSurgeSkipped, first, cannotSurge+obstacle)
 		return 0
 	}
+	held := inTurn.Surge.MinHealthy + usualSurge
+	// The replacement gets healthy, and then the deployment that puts the count back.
+	over := held + first.delayTime() + usualStop + usualStart + first.MinHealthy + sight.Surge.MinHealthy + usualSurge
 	for _, t := range group {
 		c := f.courses[t.ID]
-		c.why, c.surged = "one more instance starts elsewhere first; "+c.why, true
+		c.why, c.surged, c.surgeOver = "one more instance starts elsewhere first; "+c.why, true, over
 		f.courses[t.ID] = c
 	}
-	return sight.Surge.MinHealthy + usualSurge
+	return held
 }
