@@ -149,11 +149,11 @@ func (r *run) obstacles(waiting []*tracked, f *foresight) (reasons []string, lac
 		blocked = g.Blocked
 	}
 	for nth, t := range waiting {
-		if lack := cmp.Or(f.lack(nth), blocked); lack != "" {
+		if lack := cmp.Or(f.lack(nth-r.extras(t)), blocked); lack != "" {
 			reasons = append(reasons, noRoom+lack)
 		} else {
 			reasons = append(reasons, r.tie(t, known))
 		}
 	}
-	return reasons, f.lack(0) != "" || blocked != ""
+	return reasons, f.lack(-r.extras(waiting[0])) != "" || blocked != ""
 }

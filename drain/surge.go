@@ -87,6 +87,14 @@ func (s *story) surgeSkipped(t *tracked) bool {
 	return s.said[topic{kind: KindWarning, code: codeSurgeSkipped, alloc: t.ID}]
 }
 
+// extras is how many of its group's allocations here need no room elsewhere, since a surge has taken it for them.
+func (s *story) extras(t *tracked) int {
+	if s.noticed(t, codeSurge) && !s.surgeSkipped(t) {
+		return 1
+	}
+	return 0
+}
+
 // awaitsSurge reports whether an allocation is held back. One that has never started serves nobody.
 func (r *run) awaitsSurge(t *tracked) bool {
 	return t.Surge && t.Type == Service && t.needsRoom() && !t.Unstarted &&
