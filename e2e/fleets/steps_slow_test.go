@@ -133,3 +133,18 @@ func TestADetachedRebootIsPutOffCalledOffAndCarriedThroughAnUpgradeOfDrainhold(t
 		}
 	})
 }
+
+// An upgrade has systemd reload, and then needrestart restarts the services whose libraries have changed.
+func TestAStepDoesNotRunAgainWhenItsUnitIsRestartedAfterAReload(t *testing.T) {
+	lab.Run(t, lab.Options{Clients: lab.None}, func(l *lab.Lab) {
+		g := l.AddGuest(lab.GuestOptions{Files: map[string]string{
+			settingsFile: logged("upgrade", "before_drain", "if mkdir /run/once; then systemctl daemon-reload; systemctl --no-block restart 'drainhold-step-*'; sleep 600; fi; exit 3") +
+				logged("next", "before_drain", "") + logged("back", "after_return", ""),
+		}})
+		g.InstallDrainhold()
+		lab.WantText(l, g.Exec("drainhold", "drain").WantExit(0).Stdout, "its unit was stopped", `step "next" succeeded`)
+		g.Sh("drainhold resume")
+		awaitLog(l, g, "upgrade operator false", "next operator false", "back operator false")
+		wantNoStepUnits(l, g)
+	})
+}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -33,11 +32,18 @@ type command struct {
 	IgnoreFailure bool
 }
 
+// condition is one Condition line.
+type condition struct {
+	Type            string
+	Trigger, Negate bool
+	Parameter       string
+}
+
 // Start starts the unit, unless there is one of that name. In a host that is stopping,
 // systemd refuses a unit with the usual dependencies, so it gets none.
 func Start(ctx context.Context, unit string, step life.Step, stopping bool) error {
 	return sdbus.With(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		_, err := conn.StartTransientUnitContext(ctx, unit, "fail", properties(step, stopping), nil)
+		_, err := conn.StartTransientUnitContext(ctx, unit, "fail", properties(unit, step, stopping), nil)
 		if refusal, answered := errors.AsType[godbus.Error](err); err == nil || (answered && refusal.Name == "org.freedesktop.systemd1.UnitExists") {
 			return nil
 		}
@@ -45,7 +51,7 @@ func Start(ctx context.Context, unit string, step life.Step, stopping bool) erro
 	})
 }
 
-func properties(step life.Step, stopping bool) []dbus.Property {
+func properties(unit string, step life.Step, stopping bool) []dbus.Property {
 	// systemd expands variables in arguments, and reads two dollar signs as one.
 	args := make([]string, len(step.Command))
 	for i, arg := range step.Command {
@@ -55,6 +61,7 @@ func properties(step life.Step, stopping bool) []dbus.Property {
 	for _, name := range slices.Sorted(maps.Keys(step.Env)) {
 		env = append(env, name+"="+step.Env[name])
 	}
+	mark := "drainhold-steps/" + unit
 	all := []dbus.Property{
 		dbus.PropDescription("drainhold's step " + step.Name),
 		// A oneshot would keep its start job open, and other units' jobs waiting behind it.
@@ -67,9 +74,11 @@ func properties(step life.Step, stopping bool) []dbus.Property {
 		property("UnsetEnvironment", life.TokenVariables()),
 		property("RuntimeMaxUSec", uint64(step.Timeout.Microseconds())),
 		property("TimeoutStopUSec", uint64(stopGrace.Microseconds())),
-		// A tool that restarts services after an upgrade must not run it again.
-		property("StartLimitBurst", uint32(1)),
-		property("StartLimitIntervalUSec", uint64(math.MaxUint64)),
+		// A tool that restarts services after an upgrade must not run it again. A start
+		// limit would not do, since systemd before 255 forgets the count at each reload.
+		property("RuntimeDirectory", []string{mark}),
+		property("RuntimeDirectoryPreserve", "yes"),
+		property("Conditions", []condition{{Type: "ConditionPathExists", Negate: true, Parameter: "/run/" + mark}}),
 		property("SyslogIdentifier", "drainhold-step-"+step.Name),
 		property("IgnoreOnIsolate", true),
 	}
@@ -80,7 +89,7 @@ func properties(step life.Step, stopping bool) []dbus.Property {
 	return append(all, dbus.PropBefore("drainhold-hold.service"), dbus.PropAfter("network.target"))
 }
 
-func property[T bool | uint32 | uint64 | string | []string | []command](name string, value T) dbus.Property {
+func property[T bool | uint64 | string | []string | []command | []condition](name string, value T) dbus.Property {
 	return dbus.Property{Name: name, Value: godbus.MakeVariant(value)}
 }
 
@@ -98,7 +107,7 @@ func Inspect(ctx context.Context, unit string) (state life.UnitState, err error)
 		job, _ := values["Job"].([]any)
 		switch active := values["ActiveState"]; {
 		case active == "failed" && status == 0 && values["Result"] != "timeout":
-			// No program ran, or it was told to stop for a restart, so its zero means nothing.
+			// No program ran, or it was told to stop, so its zero means nothing.
 			state.Gone = true
 		case active == "failed" || (active == "active" && values["SubState"] == "exited" && code != 0):
 			state.TimedOut, state.Took = values["Result"] == "timeout", time.Duration(ended-min(began, ended))*time.Microsecond
