@@ -8,8 +8,13 @@ import (
 	"github.com/drainhold/drainhold/drain"
 )
 
-// commandWait is how long a reboot that has outlived a restart waits for its command.
-const commandWait = time.Minute
+const (
+	// commandWait is how long a reboot that has outlived a restart waits for its command.
+	commandWait = time.Minute
+	// The note is renewed once in noteEvery. After noteLasts, nobody expects the reboot any more.
+	noteEvery = 5 * time.Minute
+	noteLasts = 15 * time.Minute
+)
 
 // RebootNote lets a reboot outlive a restart of the agent. It is kept for one that is
 // detached, and for one that has run a step, which may well upgrade drainhold.
@@ -23,6 +28,8 @@ type RebootNote struct {
 	Stepped    bool          `json:"stepped,omitempty"`
 	// After is the sequence number before its first event.
 	After uint64 `json:"after"`
+	// Renewed is about when the agent was last at work on it.
+	Renewed drain.Instant `json:"renewed"`
 }
 
 // rebootState is the part of a turn that only a reboot has.
@@ -66,9 +73,11 @@ func (m *Machine) noteReboot() {
 	}
 	switch {
 	case t != nil && (t.detached || t.stepped):
+		renewed := m.now.At - m.now.At%drain.Instant(noteEvery)
+		m.dueOrWake(renewed.Add(noteEvery))
 		m.mem.Reboot = RebootNote{
 			ID: t.e.ask.ID, Boot: m.boot, Terms: t.e.ask.Terms, SlotWait: t.SlotWait, WaitWindow: t.WaitWindow,
-			Detached: t.detached, Stepped: t.stepped, After: t.after,
+			Detached: t.detached, Stepped: t.stepped, After: t.after, Renewed: renewed,
 		}
 	case m.resident || len(m.errands) > 0:
 		m.mem.Reboot = RebootNote{}
@@ -99,6 +108,10 @@ func (m *Machine) carryRebootOn() {
 		rest = t.rebootGates()
 	}
 	m.start(t.e, slices.Concat(givingUp(t.commandBack, t.stepEnded, t.nomadBack), rest)...)
+	if m.now.At.Sub(note.Renewed) > noteLasts {
+		t.e.fail(GaveUp("the agent was stopped for too long to carry on with the reboot"))
+		return
+	}
 	m.Say(notice(codeCarriedOn, "carrying on with the reboot after a restart of the agent"))
 }
 

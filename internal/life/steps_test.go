@@ -196,6 +196,21 @@ func TestADetachedRebootOutlivesItsCommandAndTheAgent(t *testing.T) {
 	}
 }
 
+func TestADetachedRebootIsGivenUpOnceTheAgentWasAwayForLong(t *testing.T) {
+	for away, reboots := range map[time.Duration]int{9 * time.Minute: 1, 20 * time.Minute: 0} {
+		h := calmHost(t)
+		h.pinned = true
+		h.askForReboot(true)
+		h.run(24 * time.Minute)
+		h.stopAgent()
+		h.run(away)
+		h.pinned = false
+		h.schedule()
+		h.startAgent()
+		h.wantSteps(t, "", reboots)
+	}
+}
+
 func TestResumeCallsADetachedRebootOff(t *testing.T) {
 	h := calmHost(t)
 	h.pinned = true
