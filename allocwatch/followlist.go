@@ -19,6 +19,8 @@ const (
 	busyRate  = 200 << 10
 	burstFor  = 8 * time.Second
 	quietRate = 150
+	// peakRate lets one read cover a burst of changes, such as a forced drain's stops.
+	peakRate = 1 << 20
 	// A heavy list is read only to learn what was collected, within these bounds.
 	heavyEvery  = time.Minute
 	longestRest = time.Hour
@@ -98,7 +100,7 @@ func (f *follower) followList(ctx context.Context) {
 			f.heavy.Store(list.bytes > heavyList)
 			f.deliver(drain.View{AskedAt: list.askedAt, List: &list.List, Stale: options.AllowStale}, nil)
 		}
-		_ = bootclock.Sleep(ctx, round.pause(list.Index, f.now().Sub(list.askedAt), err))
+		_ = bootclock.Sleep(ctx, max(round.pause(list.Index, f.now().Sub(list.askedAt), err), atRate(min(list.bytes, heavyList), peakRate)))
 	}
 }
 

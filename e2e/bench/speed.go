@@ -44,7 +44,8 @@ func (b *bench) inTurn(runs int, place func(), flags ...string) (stock, ours sam
 // forced places no replacements: on a real cluster they start on other hosts,
 // and here they would compete for the same cores and the same Docker.
 func (b *bench) forced() {
-	defer b.startAgent().Stop()
+	agent := b.startAgent()
+	defer agent.Stop()
 	for _, c := range []struct {
 		count  int
 		target float64
@@ -56,6 +57,7 @@ func (b *bench) forced() {
 		}
 		fmt.Printf("%d containers: stock %s, drainhold %s, Docker alone %s; ratio %.2f, target %.2f %s\n",
 			c.count, stock, ours, floor, ratio(ours, stock), c.target, met(ratio(ours, stock) <= c.target))
+		b.profile(agent, c.count)
 	}
 }
 

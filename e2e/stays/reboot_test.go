@@ -143,6 +143,9 @@ func TestRebootRefusesForPinnedWorkUnlessDowntimeIsAllowed(t *testing.T) {
 		}
 		awaitBack(l, guest)
 		l.Eventually("the service's return", func() bool { return len(running(l, "big")) == 1 })
+		// The service was down, which has paused the roll.
+		lab.WantText(l, guest.Sh("drainhold fleet status"), "paused", "big.group")
+		guest.Sh("NOMAD_TOKEN=" + l.Token + " drainhold fleet continue")
 		_, _, err := l.Nomad.Jobs().Deregister("ballast", false, nil)
 		l.Must(err)
 

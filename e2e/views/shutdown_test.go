@@ -11,10 +11,8 @@ import (
 
 func TestAShutdownsReportShowsTheSweepAndTheReturn(t *testing.T) {
 	lab.Run(t, lab.Options{Clients: lab.None, NoDocker: true}, func(l *lab.Lab) {
-		guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{"/etc/drainhold/drainhold.hcl": lab.Emptying}})
+		guest := l.AddGuest(lab.GuestOptions{Files: map[string]string{"/etc/drainhold/drainhold.hcl": "shutdown {\n  keep_unmovable = false\n  server_wait = \"5s\"\n}\n"}})
 		guest.InstallDrainhold()
-		guest.WriteFile("/etc/drainhold/drainhold.hcl", `shutdown { server_wait = "5s" }`)
-		guest.Sh("systemctl restart drainhold")
 		guest.WaitArmed()
 		guest.Place(lab.Job{Name: "web", Tasks: []lab.Task{{StopTakes: 4 * time.Second, ShutdownDelay: time.Second}}, Count: 2, MinHealthy: time.Minute})
 
