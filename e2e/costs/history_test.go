@@ -23,7 +23,7 @@ func TestARunningAgentDoesNotReadTheHistoryAgain(t *testing.T) {
 				node.GrowHistory("past", ended, padding)
 				proxy := node.Proxy()
 				agent := startSettled(l, node, proxy)
-				lists, all := proxy.Meter(wholeList), proxy.Meter("")
+				lists := proxy.Meter(wholeList)
 				began := time.Now()
 				// The list may be read once a minute, to learn what was collected.
 				mostLists := func() int { return int(time.Since(began) / (45 * time.Second)) }
@@ -40,7 +40,7 @@ func TestARunningAgentDoesNotReadTheHistoryAgain(t *testing.T) {
 					l.Errorf("7 new allocations cost %+v of whole lists", lists())
 				}
 
-				lists, all = proxy.Meter(wholeList), proxy.Meter("")
+				lists, all := proxy.Meter(wholeList), proxy.Meter("")
 				story := drainClear(l, node, "-force")
 				if found := len(story.Find(drain.KindFound, "")); found != len(live) {
 					l.Errorf("the drain tells of %d allocations, want %d:\n%s", found, len(live), story)
