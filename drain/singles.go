@@ -106,18 +106,20 @@ func (m *Machine) takeScope(result Result) {
 }
 
 func (m *Machine) takeSingles(view View) {
-	changed := false
+	reordered := false
 	for _, alloc := range view.Part.Allocs {
 		if m.staysRetired(alloc) {
 			continue
 		}
 		// As with lists, a lower index counts only if it was asked for after the held one had come.
 		if t := m.track(alloc.ID); alloc.Index >= t.Index || view.AskedAt >= max(t.fetchedAt, m.listRead.gotAt) {
+			before, stranger := t.place(), t.Stranger()
 			t.update(alloc)
-			t.listed, t.askedAt, t.fetchedAt, changed = true, max(t.askedAt, view.AskedAt), m.now, changed || t.unsaved
+			t.listed, t.askedAt, t.fetchedAt = true, max(t.askedAt, view.AskedAt), m.now
+			reordered = reordered || stranger || t.place() != before
 		}
 	}
-	if changed {
+	if reordered {
 		m.sort()
 	}
 }
