@@ -13,6 +13,8 @@ type history struct {
 	retired map[string]retired
 	// known is [Query.Known], or nil after a change. Calls under way share it.
 	known map[string]bool
+	// savedAt is when an allocation was last handed to the journal.
+	savedAt Instant
 }
 
 type retired struct {
@@ -56,7 +58,7 @@ func (m *Machine) retire() {
 
 func (m *Machine) mayRetire(t *tracked) bool {
 	// Only a roll shows whether a disk can still be fetched.
-	return t.listed && t.confirmed() && !t.moved && t.disagreement == "" && !m.mayChange(t) && (!t.keepsData() || m.rollTaken()) &&
+	return t.listed && !t.unsaved && t.confirmed() && !t.moved && t.disagreement == "" && !m.mayChange(t) && (!t.keepsData() || m.rollTaken()) &&
 		!slices.ContainsFunc(m.sources, func(s Source) bool {
 			f := t.findings[s.Name]
 			return f != nil && f.leftSince != 0

@@ -3,11 +3,14 @@ package drain
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // mostKept bounds the allocations that are kept only because a witness has yet
 // to call them gone.
 const mostKept = 5000
+
+const lazySaveEvery = 5 * time.Second
 
 // key is the witness's name in [Alloc.GoneFrom] and [Alloc.NeverIn].
 func (s Source) key() string {
@@ -38,11 +41,17 @@ func (t *tracked) setWitnesses(list *[]string, keys []string) {
 	}
 }
 
-// saveAllocs hands the journal each allocation that has changed.
+// saveAllocs hands the journal each allocation that has changed. A write costs more the larger
+// the journal is. So on a heavy node in service only a new allocation, which a sweep needs, is saved at once.
 func (m *Machine) saveAllocs() {
+	if m.heavy && m.outSince == 0 && !slices.ContainsFunc(m.sorted, func(t *tracked) bool { return t.unsaved && !t.journalled }) &&
+		(!slices.ContainsFunc(m.sorted, func(t *tracked) bool { return t.unsaved }) || !m.dueOrWake(m.savedAt.Add(lazySaveEvery))) {
+		return
+	}
 	for _, t := range m.sorted {
 		if t.unsaved {
-			t.unsaved, m.work.Remember = false, append(m.work.Remember, t.Alloc)
+			t.unsaved, t.journalled, m.savedAt = false, !t.Stranger(), m.now
+			m.work.Remember = append(m.work.Remember, t.Alloc)
 		}
 	}
 }

@@ -19,9 +19,9 @@ type tracked struct {
 	moved bool
 	// stays is why the drain under way leaves it where it is, if it does.
 	stays string
-	// unsaved is set while the journal lacks its latest form.
-	unsaved  bool
-	findings map[string]*finding
+	// unsaved is set while the journal lacks its latest form, and journalled once it has had any record of it.
+	unsaved, journalled bool
+	findings            map[string]*finding
 	// askedAt is when its record was last asked for, and fetchedAt when one last came by itself.
 	askedAt, fetchedAt Instant
 
