@@ -39,9 +39,10 @@ type follower struct {
 
 // spell is a time in which the node is in service, or out of it.
 type spell struct {
-	out  bool
-	over context.Context
-	end  context.CancelFunc
+	out   bool
+	began time.Time
+	over  context.Context
+	end   context.CancelFunc
 }
 
 // Follow watches the node and its allocations until the context ends. It calls
@@ -64,7 +65,7 @@ func (n *Node) Follow(ctx context.Context, now func() drain.Instant, deliver fun
 }
 
 func (f *follower) beginSpell(ctx context.Context, out bool) {
-	next := &spell{out: out}
+	next := &spell{out: out, began: time.Now()}
 	next.over, next.end = context.WithCancel(ctx)
 	if last := f.spell.Swap(next); last != nil {
 		last.end()
@@ -80,10 +81,10 @@ func (f *follower) noteChange() {
 
 // followNode is always consistent. It is also the cheap call that checks the token and the servers.
 func (f *follower) followNode(ctx context.Context) {
-	for round := newRounds(); ctx.Err() == nil; {
+	for round, began := newRounds(), time.Now(); ctx.Err() == nil; {
 		askedAt := f.now()
 		queryCtx, cancel := context.WithTimeout(ctx, blockFor+blockSlack)
-		node, index, err := f.queryNode(queryCtx, api.QueryOptions{WaitIndex: round.index, WaitTime: blockFor})
+		node, index, err := f.queryNode(queryCtx, api.QueryOptions{WaitIndex: round.index, WaitTime: waitSince(began, blockFor)})
 		cancel()
 		if err != nil {
 			f.deliver(drain.View{}, err)

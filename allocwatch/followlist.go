@@ -62,7 +62,7 @@ func (f *follower) followList(ctx context.Context) {
 	_ = bootclock.Sleep(ctx, startLag)
 	for round := newRounds(); ctx.Err() == nil; {
 		spell, first := f.spell.Load(), round.index == 0
-		options, queryCtx := api.QueryOptions{WaitIndex: round.index, WaitTime: blockFor}, spell.over
+		options, queryCtx := api.QueryOptions{WaitIndex: round.index, WaitTime: waitSince(spell.began, blockFor)}, spell.over
 		switch heavy := f.heavy.Load(); {
 		case heavy && spell.out:
 			// The rules read what they need, and report what fails.
@@ -78,12 +78,12 @@ func (f *follower) followList(ctx context.Context) {
 		case heavy:
 			options = api.QueryOptions{AllowStale: true}
 		default:
-			options.WaitTime, options.AllowStale = quietBlockFor, true
+			options.WaitTime, options.AllowStale = waitSince(spell.began, quietBlockFor), true
 		}
 
 		list, err := f.ask(queryCtx, options)
 		if err == nil {
-			cost.charge(list.askedAt, f.now(), list.bytes, list.Index == round.index)
+			cost.charge(list.askedAt, f.now(), list.bytes, list.Index == round.index && options.WaitTime == quietBlockFor)
 		}
 		switch {
 		case queryCtx.Err() != nil:
@@ -105,7 +105,9 @@ func (f *follower) followList(ctx context.Context) {
 }
 
 func (f *follower) ask(ctx context.Context, options api.QueryOptions) (sizedList, error) {
-	timeout, askedAt := options.WaitTime+options.WaitTime/16+blockSlack, f.now()
+	// A short wait does not make the answer's transfer any shorter.
+	wait := max(options.WaitTime, blockFor)
+	timeout, askedAt := wait+wait/16+blockSlack, f.now()
 	if f.heavy.Load() {
 		timeout = listTimeout
 	}

@@ -19,7 +19,16 @@ const (
 	limitPause = 100 * time.Millisecond
 	// limitEcho is how long after a refusal a cut connection is put down to the limit.
 	limitEcho = 5 * time.Second
+
+	shortestWait = time.Second
+	waitPerAge   = 4
 )
+
+// waitSince is how long a query may block for a watcher that began then. Nomad counts the connection
+// until the wait is over, even if the caller has gone. So many short watchers must not ask for long waits.
+func waitSince(began time.Time, longest time.Duration) time.Duration {
+	return min(max(waitPerAge*time.Since(began), shortestWait), longest)
+}
 
 // pastLimit repeats a request for as long as Nomad's limit on connections turns it away.
 func (c *Client) pastLimit(ctx context.Context, request func() error) (limited bool, err error) {

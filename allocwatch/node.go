@@ -35,6 +35,7 @@ type Node struct {
 	lists    *singleflight.Group
 	users    *volumeUsers
 	suspects *suspects
+	began    time.Time
 }
 
 // Facts are what the node's fingerprint says.
@@ -42,7 +43,7 @@ type Facts = port.Facts
 
 // On returns the node of a host that Identify found, now or earlier.
 func (c *Client) On(host Host) *Node {
-	return &Node{client: c, host: host, store: &clientStore{}, lists: new(singleflight.Group), users: new(volumeUsers), suspects: &suspects{names: map[serviceName]bool{}}}
+	return &Node{client: c, host: host, began: time.Now(), store: &clientStore{}, lists: new(singleflight.Group), users: new(volumeUsers), suspects: &suspects{names: map[serviceName]bool{}}}
 }
 
 // Facts returns those of the latest read.

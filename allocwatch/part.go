@@ -101,7 +101,7 @@ func (n *Node) readEach(ctx context.Context, refs []drain.Ref) (allocs []drain.A
 func (n *Node) Watch(ctx context.Context, askedAt drain.Instant, alloc drain.Alloc, wait time.Duration) (drain.View, error) {
 	options := api.QueryOptions{Namespace: alloc.Namespace}
 	if wait > 0 {
-		options.WaitIndex, options.WaitTime = alloc.Index, wait
+		options.WaitIndex, options.WaitTime = alloc.Index, waitSince(n.began, wait)
 	}
 	now, err := n.queryAlloc(ctx, alloc.ID, options)
 	if notFound(err) {
