@@ -58,7 +58,7 @@ func (p *censusProgress) pause(readings map[serviceName]serviceReading, finished
 
 // census reads every service that may have an entry of this node, because Nomad has no list
 // of them by node. With an error it still gives what it has found.
-func (w *registryWitness) census(ctx context.Context) (all serviceReading, failure error) {
+func (w *registryWitness) census(ctx context.Context, dropped []drain.Alloc) (all serviceReading, failure error) {
 	readings := w.progress.resume()
 	defer func() { w.progress.pause(readings, failure == nil) }()
 	services, err := w.listServices(ctx)
@@ -67,7 +67,9 @@ func (w *registryWitness) census(ctx context.Context) (all serviceReading, failu
 	}
 	narrowed := w.leavesToIdleTime(ctx, services)
 	if narrowed {
-		services = w.node.suspects.among(services)
+		services = slices.DeleteFunc(services, func(service serviceName) bool {
+			return !w.node.suspects.has(service) && !slices.ContainsFunc(dropped, service.mayKeepEntryOf)
+		})
 	}
 	all, failure = w.readServices(ctx, services, readings)
 	all.narrowed = narrowed

@@ -17,7 +17,7 @@ import (
 
 // Newer servers delete an allocation's entries when it ends, and again when they collect it. What
 // is left for a search of the registry is an entry from before their upgrade. In a large registry
-// that search is made in idle time, and a drain reads only the services that it has found.
+// that search is made in idle time. A drain reads only the services that it has found, and a purged job's.
 
 const (
 	// smallRegistry is how many services a drain still reads in full.
@@ -43,10 +43,22 @@ func (s *suspects) set(service serviceName, suspect bool) {
 	}
 }
 
-func (s *suspects) among(services []serviceName) []serviceName {
+func (s *suspects) has(service serviceName) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(services, func(service serviceName) bool { return !s.names[service] })
+	return s.names[service]
+}
+
+// mayKeepEntryOf is for an allocation that the servers have dropped. If that was before its end,
+// it may have been a purge, which deletes no entry.
+func (s serviceName) mayKeepEntryOf(alloc drain.Alloc) bool {
+	if alloc.Status.Final() {
+		return false
+	}
+	return len(alloc.NomadServiceNames) == 0 || (s.namespace == alloc.Namespace && slices.ContainsFunc(alloc.NomadServiceNames, func(name string) bool {
+		start, _, varies := strings.Cut(name, "${")
+		return s.name == name || (varies && strings.HasPrefix(s.name, start))
+	}))
 }
 
 // leavesToIdleTime is false if the servers' versions cannot be read.

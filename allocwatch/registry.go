@@ -51,7 +51,7 @@ func (w *registryWitness) List(ctx context.Context, query drain.Query) (drain.Fi
 	if !query.Census && len(dropped) == 0 {
 		return findings, nil
 	}
-	all, err := w.census(ctx)
+	all, err := w.census(ctx, dropped)
 	for _, alloc := range dropped {
 		w.answerDropped(ctx, alloc, all, err, &findings)
 	}

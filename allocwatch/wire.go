@@ -86,7 +86,7 @@ func (v wireVolumeRequest) nameFor(alloc string) string {
 	return v.Source
 }
 
-type wireService struct{ Provider, Cluster string }
+type wireService struct{ Name, Provider, Cluster string }
 
 type wireConsulBlock struct{ Namespace, Cluster string }
 
@@ -207,6 +207,7 @@ func noteServices(alloc *drain.Alloc, services []wireService, task, group wireCo
 	for _, service := range services {
 		if service.Provider == "nomad" {
 			alloc.NomadServices = true
+			addName(&alloc.NomadServiceNames, service.Name)
 			continue
 		}
 		alloc.ConsulServices = true

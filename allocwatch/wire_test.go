@@ -28,7 +28,7 @@ func TestAnAllocationIsReducedToWhatADrainNeeds(t *testing.T) {
 		"Job": {"Type": "service", "Priority": 70, "VaultToken": "hunter2", "TaskGroups": [
 			{"Name": "other", "Tasks": [{"Name": "csi", "CSIPluginConfig": {"ID": "x"}}]},
 			{"Name": "main", "Count": 3, "ShutdownDelay": 2000000000, "Migrate": {"MaxParallel": 2}, "EphemeralDisk": {"Migrate": true},
-			 "Services": [{"Provider": "nomad"}],
+			 "Services": [{"Name": "db", "Provider": "nomad"}],
 			 "Volumes": {"a": {"Type": "csi", "Source": "data", "PerAlloc": true}, "b": {"Type": "host", "Source": "certs"}},
 			 "Tasks": [
 				{"Name": "db", "Driver": "docker", "KillTimeout": 300000000000, "Env": {"PASSWORD": "hunter2"}, "Services": [{"Provider": ""}]},
@@ -36,7 +36,7 @@ func TestAnAllocationIsReducedToWhatADrainNeeds(t *testing.T) {
 	want := drain.Alloc{
 		ID: "a", Namespace: "shop", Job: "db", Group: "main", Type: drain.Service, Priority: 70, Index: 7,
 		Status: drain.Running, Unwanted: true, Marked: true, Next: "b", Unstarted: true, ShutdownDelay: 2 * time.Second, Count: 3, MaxParallel: 2,
-		Plugin: true, NomadServices: true, ConsulServices: true, MigratesDisk: true,
+		Plugin: true, NomadServices: true, NomadServiceNames: []string{"db"}, ConsulServices: true, MigratesDisk: true,
 		Volumes: []string{"data[2]"}, HostVolumes: []string{"certs"}, Addresses: []string{"172.26.64.2:5432", "[::1]:20001"},
 		Tasks: []drain.Task{
 			{Name: "db", Driver: "docker", KillTimeout: 30 * time.Second, State: drain.TaskRunning},

@@ -90,6 +90,8 @@ type Alloc struct {
 	Plugin         bool `json:"plugin,omitempty"`
 	NomadServices  bool `json:"nomad_services,omitempty"`
 	ConsulServices bool `json:"consul_services,omitempty"`
+	// NomadServiceNames are as its job has them, with their variables.
+	NomadServiceNames []string `json:"nomad_service_names,omitempty"`
 	// ConsulNamespaces are those that its job names (Consul Enterprise).
 	ConsulNamespaces []string `json:"consul_namespaces,omitempty"`
 	// ConsulClusters are those that its services use, if any is not "default".

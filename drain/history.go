@@ -58,7 +58,7 @@ func (m *Machine) retire() {
 
 func (m *Machine) mayRetire(t *tracked) bool {
 	// Only a roll shows whether a disk can still be fetched.
-	return t.listed && !t.unsaved && t.confirmed() && !t.moved && t.disagreement == "" && !m.mayChange(t) && (!t.keepsData() || m.rollTaken()) &&
+	return t.listed && !t.unsaved && t.confirmed() && !t.moved && t.disagreement == "" && !m.mayChange(t) && (!t.keepsData() || m.rollTaken() && m.rollTriedSince(t.overAt)) &&
 		!slices.ContainsFunc(m.sources, func(s Source) bool {
 			f := t.findings[s.Name]
 			return f != nil && f.leftSince != 0

@@ -18,6 +18,15 @@ type heaviness struct {
 	stirring bool
 	// lagging is the list as a follower still has it.
 	lagging *drain.List
+	// searchTakes is how long the servers look for new placements.
+	searchTakes time.Duration
+}
+
+func (w *world) searchTime(action drain.Action) time.Duration {
+	if action.Scope == nil || action.Scope.PlacedAfter == 0 {
+		return 0
+	}
+	return w.searchTakes
 }
 
 // growHistory gives the node ended batch work, and a heavy list.

@@ -228,7 +228,7 @@ func (w *world) call(action drain.Action) {
 				result = drain.Result{Action: action, Err: errReset}
 			}
 		}
-		w.after(w.latency()+w.slowness(result.View), func() {
+		w.after(w.latency()+w.slowness(result.View)+w.searchTime(action), func() {
 			if w.machine == machine {
 				w.finish(result)
 			}

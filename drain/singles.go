@@ -61,7 +61,7 @@ func (m *Machine) noteNodeChange(view View, formerIndex uint64) {
 func (m *Machine) mayChange(t *tracked) bool {
 	// Nomad can link a replacement late, which then fetches the disk from here.
 	fetchable := t.keepsData() && t.Next == "" && t.onRoll && (t.Status == Failed || t.moved)
-	return t.listed && (t.overAt == 0 || !t.ended() && !m.runnerIsDone(t) || fetchable || slices.Contains(t.answers[:], Left))
+	return t.listed && (t.overAt == 0 || !t.ended() || fetchable || slices.Contains(t.answers[:], Left))
 }
 
 // scope returns what a read may be limited to, or nil if the whole list is needed or costs no more.
@@ -95,7 +95,7 @@ func (m *Machine) takeScope(result Result) {
 	if action.Scope.PlacedAfter != 0 && m.placedUpTo != 0 {
 		m.placedUpTo, m.placementsAt = result.View.Part.PlacedUpTo, max(m.placementsAt, action.At)
 	}
-	if m.placementsAt < m.nodeMovedAt {
+	if m.placementsAt < min(m.nodeMovedAt, action.At) {
 		return
 	}
 	m.listRead.askedAt, m.readDoneAt, m.readTook = max(m.listRead.askedAt, action.At), m.now, m.now.Sub(action.At)
