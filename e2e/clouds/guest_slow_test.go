@@ -3,6 +3,7 @@
 package clouds
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -22,11 +23,16 @@ var mixedJobs = []lab.Job{
 
 func watchedGuest(l *lab.Lab, provider, more string) (*lab.Guest, *fake) {
 	l.Helper()
-	g, f := l.AddGuest(lab.GuestOptions{}), newFake()
+	g := l.AddGuest(lab.GuestOptions{})
+	return g, installWatch(g, provider, more)
+}
+
+func installWatch(g *lab.Guest, provider, more string) *fake {
+	f := newFake()
 	url := g.Serve(f)
 	g.WriteFile("/etc/drainhold/drainhold.hcl", settings(provider, url, url, more))
 	g.InstallDrainhold()
-	return g, f
+	return f
 }
 
 // registered returns the guest's services in Nomad and in Consul's catalog.
@@ -125,4 +131,23 @@ func TestAPoweroffAloneIsBoundByTheCloudsLimit(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAServerIsAcknowledgedOnlyOnceTheOthersKeepTheirQuorum(t *testing.T) {
+	lab.Run(t, lab.Options{Servers: 2, Clients: lab.None}, func(l *lab.Lab) {
+		g := l.AddServerGuests(1)[0]
+		f := installWatch(g, "azure", "")
+		l.Servers[1].Kill()
+		l.Retry("a leader", func() error { _, _, err := l.Nomad.Nodes().List(nil); return err })
+
+		f.azure("Reboot", 15*time.Minute, vm)
+		l.Eventually("the wait for the quorum", func() bool {
+			return strings.Contains(g.Journal("-u", "drainhold.service"), "not telling the cloud")
+		})
+		if f.heard("StartRequests") > 0 {
+			l.Errorf("the event was acknowledged with one of three servers down")
+		}
+		l.Servers[1].Start()
+		l.Eventually("the acknowledgement", func() bool { return f.heard("StartRequests") == 1 })
+	})
 }

@@ -1,31 +1,15 @@
 package stays
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 )
 
-// addServers boots guests that are servers too, and waits until each has a vote.
+// addServers boots guests that are servers too, with the shipped policy.
 func addServers(l *lab.Lab, count int) []*lab.Guest {
 	l.Helper()
-	members, err := l.Nomad.Agent().Members()
-	l.Must(err)
-	guests := l.AddGuests(count, lab.GuestOptions{ClientHCL: fmt.Sprintf(`server {
-		  enabled = true
-		  server_join { retry_join = [%q] }
-		}`, members.Members[0].Addr)})
-	l.Eventually("every server to have a vote", func() bool {
-		raft, err := l.Nomad.Operator().RaftGetConfiguration(nil)
-		voters := 0
-		for i := 0; err == nil && i < len(raft.Servers); i++ {
-			if raft.Servers[i].Voter {
-				voters++
-			}
-		}
-		return voters == len(l.Servers)+count
-	})
+	guests := l.AddServerGuests(count)
 	for _, guest := range guests {
 		guest.Env = []string{"NOMAD_TOKEN=" + tokenWith(l, "drainhold")}
 	}

@@ -74,7 +74,7 @@ var eventCodes = []struct {
 	{"swept", drain.KindNotice, "the sweep has finished"},
 	{"slot_wait", drain.KindNotice, "the node waits for a fleet slot, or for the window"},
 	{"block_wait", drain.KindNotice, "a reboot waits for a program that holds a block lock"},
-	{"quorum_wait", drain.KindNotice, "a reboot waits until the other servers can do without this one"},
+	{"quorum_wait", drain.KindNotice, "a reboot, or the word to the cloud, waits until the other servers can do without this one"},
 	{"slot_taken", drain.KindNotice, "the node took a fleet slot"},
 	{"slot_released", drain.KindNotice, "a fleet slot was given back"},
 	{"reboot", drain.KindNotice, "`drainhold reboot` is rebooting the host"},

@@ -55,6 +55,12 @@ func (m *Machine) answerNotices() {
 			e.fail(GaveUp("the cloud's notice no longer waits for a fleet slot"))
 		}
 	}
+	if t := m.rebootErrand(); t != nil && t.e.usesSlot && !m.RebootAsked() && (m.drainsForNotice() || m.leavesForGood()) {
+		// Whichever gate it waits at, it would keep the slot, and the cloud waiting.
+		t.e.fail(GaveUp("the cloud has given notice"))
+		t.e.since = m.now.At
+		m.stepAgain()
+	}
 	m.bindToNotices()
 	m.endUnwantedDrain()
 }
@@ -110,7 +116,7 @@ func (m *Machine) slotFor(n NoticeNote, c *noticeCalls) (open bool) {
 		// Another turn that is only waiting shares the node's one slot, and gives way once the notice is due.
 		t := &turn{Machine: m, Turn: Turn{Ask: Ask{Node: node}, SlotWait: spare}, e: &Errand{takesSlot: true, forNotice: n.key()}}
 		t.e.ask.Terms.AllowDowntime = m.slotInUse() && m.mem.Slot.AllowsDowntime
-		c.turn = m.start(t.e, t.slotsReadable, t.slotNoted, t.slotTaken)
+		c.turn = m.start(t.e, t.serversNoted, t.slotsReadable, t.slotNoted, t.slotTaken)
 		return false
 	}
 	c.turn = nil
@@ -230,13 +236,27 @@ func (m *Machine) drainsForNotice() bool {
 	return slices.ContainsFunc(m.mem.Notices, NoticeNote.wantsDrain)
 }
 
+func (m *Machine) noticeNeedsSlot() bool {
+	return m.drainsForNotice() || slices.ContainsFunc(m.mem.Notices, func(n NoticeNote) bool { return m.callsFor(n).turn != nil })
+}
+
+func (n NoticeNote) takesForGood(boot string) bool {
+	return n.Boot == boot && n.Stage != Passed && n.fate() == goesForGood
+}
+
+func (m *Machine) atHand(n NoticeNote) bool {
+	return n.Kind == Preemption || m.dueOrWake(n.ActsAt.Add(-time.Minute))
+}
+
+// explainsShutdown reports whether a shutdown may be the cloud's way of acting on a notice.
+// That of drainhold's own reboot is not, if the notice is not acted on and its time is yet to come.
+func (m *Machine) explainsShutdown(n NoticeNote) bool {
+	return m.near(n, 0) && (!m.RebootAsked() || n.wantsDrain() || n.ActsAt == drain.Never || m.atHand(n))
+}
+
 // leavesForGood reports whether the slot would be lost with the host, if it were kept any longer.
 func (m *Machine) leavesForGood() bool {
 	return slices.ContainsFunc(m.mem.Notices, func(n NoticeNote) bool {
-		if n.Boot != m.boot || n.Stage == Passed || n.fate() != goesForGood {
-			return false
-		}
-		atHand := n.Kind == Preemption || m.dueOrWake(n.ActsAt.Add(-time.Minute))
-		return atHand || (m.ShuttingDown() && m.near(n, 0)) || (n.wantsDrain() && n.Stage != Due && !m.draining())
+		return n.takesForGood(m.boot) && (m.atHand(n) || (m.ShuttingDown() && m.explainsShutdown(n)) || (n.wantsDrain() && n.Stage != Due && !m.draining()))
 	})
 }

@@ -305,3 +305,65 @@ func TestANoticeWhoseTimeHasGoneByDoesNotForceTheNextOnesDrain(t *testing.T) {
 	state := h.agent.journal.Records[h.drains()-1].State
 	h.want(t, h.drains() == 2 && !state.Request.CloudLimit && state.Request.Timeout >= shutdownTimeout, "a second drain, with time and no kills")
 }
+
+func TestAnOverruledRetirementDoesNotMakeOurOwnRebootFinal(t *testing.T) {
+	h := calmHost(t)
+	h.keeps = true
+	h.restartAgent()
+	h.run(10 * time.Second)
+	h.give(life.Retirement, drainAhead, false)
+	h.run(25 * time.Second)
+	h.resume()
+	h.run(20 * time.Second)
+
+	h.cramped = true
+	ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node, Terms: drain.Request{AllowDowntime: true}}
+	h.do(func(a *agent) { a.TakeTurn(life.Turn{Ask: ask, Reboot: true}) })
+	kept := false
+	for end := h.now + time.Minute; h.on && h.now < end; h.run(50 * time.Millisecond) {
+		kept = h.wanted(drain.Service) >= 0
+	}
+	h.want(t, !h.on && kept && h.hasSlot(), "a host that goes down with its work and its slot")
+}
+
+func TestARebootThatWaitsForALockGivesWayToANotice(t *testing.T) {
+	h := calmHost(t)
+	h.pinned = true
+	h.askForReboot(false)
+	h.run(5 * time.Second)
+	h.blockedBy, h.pinned = "apt", false
+	h.schedule()
+	h.run(15 * time.Second)
+	h.want(t, h.seen["block_wait"] == 1 && h.hasSlot(), "a wait for the lock")
+	h.give(life.ScaleIn, 0, true)
+	h.run(time.Minute)
+	h.want(t, !h.hasSlot() && len(h.released) == 1, "a free slot, and one word to the cloud")
+}
+
+func serverHosts(t *testing.T) (h, other *host) {
+	t.Helper()
+	h = calmHost(t)
+	other = h.addHost("b")
+	h.addHost("c")
+	h.servers, other.pinned = true, false
+	h.run(10 * time.Second)
+	return h, other
+}
+
+func TestTheCloudIsNotToldToTakeAServerThatTheQuorumNeeds(t *testing.T) {
+	h, other := serverHosts(t)
+	other.on = false
+	h.give(life.ScaleIn, 0, true)
+	h.run(time.Minute)
+	h.want(t, h.empty() && len(h.released) == 0 && h.seen["quorum_wait"] == 1, "an empty node that says why it waits")
+	other.on = true
+	h.run(time.Minute)
+	h.want(t, len(h.released) == 1, "one word to the cloud")
+}
+
+func TestAServersNoticeTakesTheServersSlot(t *testing.T) {
+	h, _ := serverHosts(t)
+	h.give(life.HostReboot, drainAhead, false)
+	h.run(time.Minute)
+	h.want(t, h.empty() && h.holds("~servers"), "the servers' slot")
+}

@@ -19,7 +19,7 @@ const (
 
 // telling is the state of what the cloud is told about one notice.
 type telling struct {
-	heartbeat, goAhead asker
+	heartbeat, quorum, goAhead asker
 	// lookedAt is when the servers and the witnesses were asked anew, and tries how often that has been in vain.
 	lookedAt drain.Instant
 	tries    int
@@ -57,13 +57,15 @@ func (m *Machine) tellCloud(n *NoticeNote, c *noticeCalls) {
 // the host has shown the node clear, system jobs included.
 func (m *Machine) freshlyClear(c *noticeCalls) bool {
 	if !m.atRest() || !m.dueOrWake(c.goAhead.notBefore) {
-		c.lookedAt = 0
+		c.lookedAt, c.quorum = 0, asker{}
 		return false
 	}
 	if c.lookedAt == 0 {
-		c.lookedAt = m.now.At
-		m.rules.Refresh(m.now.At)
-		m.stepAgain()
+		if m.serversCanSpare(c) {
+			c.lookedAt = m.now.At
+			m.rules.Refresh(m.now.At)
+			m.stepAgain()
+		}
 		return false
 	}
 	read := m.rules.Freshness().Read
@@ -71,6 +73,21 @@ func (m *Machine) freshlyClear(c *noticeCalls) bool {
 		return false
 	} else if m.rules.Settled() && read >= c.lookedAt && m.now.At.Sub(read) < clearFor && m.StillClear() {
 		return true
+	}
+	m.tellLater(c)
+	return false
+}
+
+// serversCanSpare leaves the cloud its own time while that may bring another server back.
+func (m *Machine) serversCanSpare(c *noticeCalls) bool {
+	result, ok := m.ask(&c.quorum, Action{Verb: ReadQuorums})
+	danger := quorumDanger(result)
+	if danger == "" {
+		return ok
+	}
+	if !slices.Contains(c.warned, ReadQuorums) {
+		c.warned = append(c.warned, ReadQuorums)
+		m.Say(notice(codeQuorumWait, "not telling the cloud to go ahead yet: "+danger))
 	}
 	m.tellLater(c)
 	return false

@@ -61,7 +61,7 @@ func (m *Machine) shutdownTerms() drain.Request {
 		Shutdown: true, Timeout: max(note.EndsAt.Sub(m.now.At), LeastTime), CloudLimit: note.EndsAt == note.CloudLimit, Message: "drainhold: the host is shutting down",
 	}
 	for _, n := range m.mem.Notices {
-		terms.Empty = terms.Empty || (n.Boot == m.boot && n.Stage != Passed && n.fate() == goesForGood && m.near(n, 0))
+		terms.Empty = terms.Empty || (n.takesForGood(m.boot) && m.explainsShutdown(n))
 	}
 	return terms
 }

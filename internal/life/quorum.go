@@ -54,6 +54,26 @@ func (t *turn) serversKnown() (bool, error) {
 	return ok, cmp.Or(err, t.refuseLone(result.Quorums))
 }
 
+// serversNoted is serversKnown for a notice, which nothing refuses.
+func (t *turn) serversNoted() (bool, error) {
+	result, ok := t.ask(&t.e.asker, Action{Verb: ReadQuorums})
+	t.server = len(result.Quorums) > 0
+	return ok, nil
+}
+
+// quorumDanger says why the other servers may not be able to do without this one. A lone one has none to wait for.
+func quorumDanger(result Result) (danger string) {
+	if result.Err != nil {
+		danger = "the servers' quorum cannot be checked: " + result.Err.Error()
+	}
+	for _, q := range result.Quorums {
+		if !q.Lone() {
+			danger = cmp.Or(danger, q.danger())
+		}
+	}
+	return danger
+}
+
 // quorumKept waits until the other servers can do without this one.
 func (t *turn) quorumKept() (bool, error) {
 	if !t.server {
@@ -64,15 +84,7 @@ func (t *turn) quorumKept() (bool, error) {
 		if err := t.refuseLone(result.Quorums); !ok || err != nil {
 			return false, err
 		}
-		danger := ""
-		if result.Err != nil {
-			danger = "the servers' quorum cannot be checked: " + result.Err.Error()
-		}
-		for _, q := range result.Quorums {
-			if !q.Lone() {
-				danger = cmp.Or(danger, q.danger())
-			}
-		}
+		danger := quorumDanger(result)
 		switch {
 		case danger == "":
 			return true, nil

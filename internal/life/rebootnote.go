@@ -96,7 +96,7 @@ func (m *Machine) carryRebootOn() {
 		e:           &Errand{ask: ask, takesSlot: true, usesSlot: slot.Held() && slot.Boot == m.boot},
 		rebootState: rebootState{stepped: note.Stepped, detached: note.Detached, orphaned: !note.Detached, after: note.After},
 	}
-	t.e.undo, m.reboot = t.undone, t
+	t.e.undo, t.took, m.reboot = t.undone, t.e.usesSlot, t
 	var rest []gate
 	switch {
 	case m.rebooting() && m.record != nil:

@@ -49,12 +49,16 @@ func (r *resume) looked() (bool, error) {
 	}
 	if _, _, stopping := r.rules.Stopping(r.now.At); stopping {
 		r.action.Eligible = false
-		r.e.gates = slices.Insert(r.e.gates, 2, r.drainAbandoned, r.stopsEnded, r.drainEnded)
+		if note := &r.mem.Return; note.exists() {
+			note.Ended = true
+		}
+		r.e.gates = slices.Insert(r.e.gates, 2, r.causesClosed, r.stopsEnded, r.drainEnded)
 	}
 	return true, nil
 }
 
-func (r *resume) drainAbandoned() (bool, error) {
+// causesClosed leaves a return standing, in case the resume is cut off.
+func (r *resume) causesClosed() (bool, error) {
 	r.closeCauses()
 	return true, nil
 }
@@ -62,7 +66,7 @@ func (r *resume) drainAbandoned() (bool, error) {
 func (r *resume) closeCauses() {
 	r.abandon(drain.OutcomeCancelled, endedByResume)
 	r.overruleNotices()
-	r.mem.Return, r.e.resuming = ReturnNote{}, false
+	r.e.resuming = false
 	r.rules.Refresh(r.now.At)
 }
 
@@ -119,7 +123,7 @@ func (r *resume) recorded() (bool, error) {
 		ended = "; that ends the drain" + withMessage(node)
 	}
 	r.closeCauses()
-	if !r.after.Eligible {
+	if r.mem.Return = (ReturnNote{}); !r.after.Eligible {
 		r.e.Event = r.answer(notice(codeDrainEnded, "node "+r.after.Name+" is not draining, and stays ineligible"+ended))
 		return true, nil
 	}

@@ -92,3 +92,45 @@ func TestAnInterruptedResumeIsUnconfirmed(t *testing.T) {
 		t.Errorf("done: %t, with %v", resume.Done, resume.Err)
 	}
 }
+
+func (h *host) drainByHand() {
+	ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node, Terms: drain.Request{Deadline: time.Minute, Message: "bad disk"}}
+	h.do(func(a *agent) { a.Drain(ask) })
+}
+
+func TestAWaitingRebootKeepsNoSlotForANodeThatAnOperatorHasDrained(t *testing.T) {
+	h := calmHost(t)
+	h.awaitWindowForReboot()
+	h.drainByHand()
+	h.run(10 * time.Minute)
+	h.windowIn = 0
+	h.run(time.Minute)
+	h.want(t, h.seen["turn_given_up"] == 1 && !h.hasSlot() && !h.node.Eligible, "a reboot that is given up, and a node that is out without a slot")
+}
+
+func TestAResumeThatIsCutOffLeavesTheReturnStanding(t *testing.T) {
+	for name, cutOff := range map[string]func(*host, *life.Errand){
+		"by a shutdown":   func(h *host, _ *life.Errand) { h.shutDown() },
+		"by an interrupt": func(h *host, resume *life.Errand) { h.do(func(a *agent) { a.Withdraw(resume) }) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := calmHost(t)
+			h.pinned = true
+			h.askForReboot(true)
+			h.run(10 * time.Second)
+			stopping := &h.allocs[h.wanted(drain.Service)]
+			id := stopping.ID
+			stopping.Unwanted, stopping.Tasks[0].KillTimeout = true, 20*time.Second
+			h.changed()
+			h.after(12*time.Second, func() { h.end(id) })
+			h.run(time.Second)
+
+			var resume *life.Errand
+			h.do(func(a *agent) { a.CallOffDetached(); resume = a.Resume(*h.view().Node, true, nil) })
+			h.run(5 * time.Second)
+			h.want(t, !resume.Done, "a resume that waits for the stop")
+			cutOff(h, resume)
+			h.wantInServiceWithoutSlot(t)
+		})
+	}
+}

@@ -276,6 +276,8 @@ func (h *host) perform(action life.Action) (result life.Result) {
 			return life.Result{Err: errAway}
 		}
 		result = h.performOnSlots(action)
+	case life.AskBlockers:
+		result.Holders = h.blockedBy
 	case life.ReadQuorums:
 		result.Quorums = h.quorums()
 	}

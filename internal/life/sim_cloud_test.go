@@ -104,8 +104,10 @@ func (h *host) judgeCloud(action life.Action) {
 		h.breaks("the cloud was told of a notice that is not drained for")
 	case !h.lostNotes && slices.ContainsFunc(h.runs, func(r *run) bool { return r.boot == h.boot && r.ends() > h.now }):
 		h.breaks("the cloud was told to go ahead in the middle of a step")
+	case h.servers && slices.ContainsFunc(h.hosts, (*host).longDown):
+		h.breaks("the cloud was told to take a server that the quorum needs")
 	case h.now-h.admittedAt < race:
-	case live || h.node.Eligible || h.node.Draining:
+	case live || h.node.Eligible || (h.node.Draining && h.now-h.operatorAt > race):
 		h.breaks("the cloud was told to go ahead before the node was clear")
 	case action.Notice.Kind != life.HostReboot && h.hasSlot() && !h.lostNotes:
 		h.breaks("a host that is going for good kept its slot")

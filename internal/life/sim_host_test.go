@@ -23,6 +23,8 @@ type host struct {
 	// unfit is set while a boot check fails, mute while systemd does not answer, and hung while the disk does.
 	unfit, mute, hung bool
 	shutdown          *shutdown
+	// blockedBy holds a block lock.
+	blockedBy string
 
 	disk      journal
 	clockCopy life.ShutdownNote

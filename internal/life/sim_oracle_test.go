@@ -105,6 +105,9 @@ func (h *host) judgeWork(work life.Work) {
 			h.breaks("a real shutdown was taken for called off")
 		case event.Code == "returned":
 			h.owesChecks = false
+		case event.Code == "in_service" && work.Memory.Return.DrainID != "" && !work.Memory.Return.Begun:
+			// A drain that the servers forgot before it was seen looks like one that never reached them.
+			h.owesChecks = false
 		case event.Verdict != nil && event.Verdict.Clear && !event.Verdict.IgnoredSystem && !h.node.Eligible && slices.ContainsFunc(h.allocs, func(a drain.Alloc) bool { return !a.Status.Final() }):
 			h.breaks("false clear")
 		}

@@ -239,3 +239,12 @@ func TestARehearsalNamesEveryObstacleAndChangesNothing(t *testing.T) {
 		t.Errorf("the obstacles are %+v, with %d steps and the slots %v", rehearsal.Obstacles, len(h.runs), h.slots)
 	}
 }
+
+func TestARebootThatIsPutOffPastItsWindowUndoesItsSteps(t *testing.T) {
+	h := steppingHost(t, map[string][]fate{"before_drain-2": {{time.Second, life.PutOffStatus}}})
+	ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node}
+	h.do(func(a *agent) { a.TakeTurn(life.Turn{Ask: ask, Reboot: true, WaitWindow: true}) })
+	h.runUntilStep(t, "before_drain-2")
+	h.windowIn = 6 * 24 * time.Hour
+	h.wantSteps(t, "before_drain-1 before_drain-2 after_return-1 after_return-2", 0)
+}

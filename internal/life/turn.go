@@ -36,6 +36,8 @@ type turn struct {
 	full     uint64
 	pausedIn string
 	tried    bool
+	// took is set if the slot was not held before this turn.
+	took bool
 	// server is set if the host is one of Nomad's or Consul's.
 	server bool
 	// waitsFor is what keeps it from a slot, and told the last wait that was reported.
@@ -79,7 +81,8 @@ func (t *turn) windowOpen() (bool, error) {
 	switch {
 	case !closed:
 		return true, nil
-	case !t.WaitWindow:
+	case !t.WaitWindow || t.stepped:
+		// What a step has done must not stand until the next window.
 		return false, GaveUp(reason)
 	}
 	t.tell(codeSlotWait, "waiting: "+reason)
@@ -173,7 +176,7 @@ func (t *turn) slotTaken() (bool, error) {
 
 func (t *turn) holdSlot() {
 	note := &t.mem.Slot
-	note.HeldSince = cmp.Or(note.HeldSince, t.now.Wall)
+	t.took, note.HeldSince = !note.Held(), cmp.Or(note.HeldSince, t.now.Wall)
 	waited := note.HeldSince.Sub(note.WaitingSince).Round(100 * time.Millisecond)
 	t.Say(notice(codeSlotTaken, fmt.Sprintf("took a fleet slot in group %s after waiting %s", note.Group, waited)))
 }
@@ -194,6 +197,10 @@ func (t *turn) drainBegun() (bool, error) {
 
 // undone waits a moment for a turn that has failed to be undone, and says how far it got.
 func (t *turn) undone() (bool, error) {
+	if t.took && t.e.Ticket.DrainID == "" && t.outForOthers() && !t.noticeNeedsSlot() && !t.stepUnderWay() {
+		// Whatever has taken the node out meanwhile asked for no slot, so it is freed like one that was only waited for.
+		t.mem.Slot.HeldSince = time.Time{}
+	}
 	state := ""
 	switch tookOut := t.Reboot && t.e.Ticket.DrainID != ""; {
 	case t.ShuttingDown():
@@ -214,5 +221,7 @@ func (t *turn) undone() (bool, error) {
 
 // outForOthers reports whether the slot is kept for a reason that waiting will not change.
 func (t *turn) outForOthers() bool {
-	return t.mem.Slot.Held() && !t.rebooting() && (slices.Contains(t.Causes(), Operator) || slices.Contains(t.Causes(), Cloud) || (t.Phase() == Out && t.e.Ticket.DrainID == ""))
+	node, known := t.rules.Node()
+	foundOut := known && !node.Eligible && t.Phase() != Returning && t.e.Ticket.DrainID == ""
+	return t.mem.Slot.Held() && !t.rebooting() && (slices.Contains(t.Causes(), Operator) || slices.Contains(t.Causes(), Cloud) || foundOut)
 }
