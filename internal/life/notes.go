@@ -124,6 +124,8 @@ type SlotNote struct {
 	Boot         string    `json:"boot"`
 	WaitingSince time.Time `json:"waiting_since"`
 	HeldSince    time.Time `json:"held_since,omitzero"`
+	// Spare is set if its turn gave up because something that asked for no slot had taken the node out.
+	Spare bool `json:"spare,omitempty"`
 	// Server is set if the node takes the one slot that all servers share, too.
 	Server bool `json:"server,omitempty"`
 	// DrainID is a reboot's drain, and RebootAt when the reboot was asked for.

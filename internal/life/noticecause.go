@@ -55,11 +55,8 @@ func (m *Machine) answerNotices() {
 			e.fail(GaveUp("the cloud's notice no longer waits for a fleet slot"))
 		}
 	}
-	if t := m.rebootErrand(); t != nil && t.e.usesSlot && !m.RebootAsked() && (m.drainsForNotice() || m.leavesForGood()) {
-		// Whichever gate it waits at, it would keep the slot, and the cloud waiting.
-		t.e.fail(GaveUp("the cloud has given notice"))
-		t.e.since = m.now.At
-		m.stepAgain()
+	if t := m.rebootErrand(); t != nil && t.e.usesSlot && (m.drainsForNotice() || m.leavesForGood()) {
+		m.giveUpReboot("the cloud has given notice")
 	}
 	m.bindToNotices()
 	m.endUnwantedDrain()

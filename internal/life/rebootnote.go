@@ -26,6 +26,9 @@ type RebootNote struct {
 	WaitWindow bool          `json:"wait_window,omitempty"`
 	Detached   bool          `json:"detached,omitempty"`
 	Stepped    bool          `json:"stepped,omitempty"`
+	// Granted is set once it is past the slot's gate. The node may hold a slot from an earlier turn before that.
+	Granted bool `json:"granted,omitempty"`
+	Took    bool `json:"took,omitempty"`
 	// After is the sequence number before its first event.
 	After uint64 `json:"after"`
 	// Renewed is about when the agent was last at work on it.
@@ -77,7 +80,7 @@ func (m *Machine) noteReboot() {
 		m.dueOrWake(renewed.Add(noteEvery))
 		m.mem.Reboot = RebootNote{
 			ID: t.e.ask.ID, Boot: m.boot, Terms: t.e.ask.Terms, SlotWait: t.SlotWait, WaitWindow: t.WaitWindow,
-			Detached: t.detached, Stepped: t.stepped, After: t.after, Renewed: renewed,
+			Detached: t.detached, Stepped: t.stepped, Granted: t.granted && t.e.usesSlot, Took: t.took, After: t.after, Renewed: renewed,
 		}
 	case m.resident || len(m.errands) > 0:
 		m.mem.Reboot = RebootNote{}
@@ -93,10 +96,10 @@ func (m *Machine) carryRebootOn() {
 	ask := Ask{ID: note.ID, Terms: note.Terms, At: m.now.At}
 	t := &turn{
 		Machine: m, Turn: Turn{Ask: ask, Reboot: true, SlotWait: note.SlotWait, WaitWindow: note.WaitWindow}, server: slot.Server,
-		e:           &Errand{ask: ask, takesSlot: true, usesSlot: slot.Held() && slot.Boot == m.boot},
+		e:           &Errand{ask: ask, takesSlot: true, usesSlot: note.Granted && slot.Held() && slot.Boot == m.boot},
 		rebootState: rebootState{stepped: note.Stepped, detached: note.Detached, orphaned: !note.Detached, after: note.After},
 	}
-	t.e.undo, t.took, m.reboot = t.undone, t.e.usesSlot, t
+	t.e.undo, t.granted, t.took, m.reboot = t.undone, note.Granted, note.Took, t
 	var rest []gate
 	switch {
 	case m.rebooting() && m.record != nil:
@@ -145,9 +148,17 @@ func (m *Machine) RebootEvents() uint64 {
 
 // CallOffDetached gives up a reboot that has no command to interrupt.
 func (m *Machine) CallOffDetached() {
-	if t := m.rebootErrand(); t != nil && (t.detached || t.orphaned) && (!m.rebooting() || m.mem.Slot.RebootAt == 0) {
-		t.e.fail(GaveUp("the reboot was called off with drainhold resume"))
+	if t := m.rebootErrand(); t != nil && (t.detached || t.orphaned) {
+		m.giveUpReboot(calledOffByResume)
+	}
+}
+
+// giveUpReboot does so at whichever gate it waits, unless the host has been asked already.
+func (m *Machine) giveUpReboot(reason GaveUp) {
+	if t := m.rebootErrand(); t != nil && !m.RebootAsked() {
+		t.e.fail(reason)
 		t.e.since = m.now.At
+		m.stepAgain()
 	}
 }
 

@@ -14,7 +14,8 @@ import (
 var ErrShuttingDown = errors.New("the host is shutting down, so its drain cannot be ended; the node returns to service after boot")
 
 const (
-	endedByResume = "it was ended with drainhold resume"
+	endedByResume     = "it was ended with drainhold resume"
+	calledOffByResume = "the reboot was called off with drainhold resume"
 	// lookWait is how long a resume waits for the node's allocations to be read.
 	lookWait = 3 * time.Second
 )
@@ -64,6 +65,9 @@ func (r *resume) causesClosed() (bool, error) {
 }
 
 func (r *resume) closeCauses() {
+	if r.rebooting() {
+		r.giveUpReboot(calledOffByResume)
+	}
 	r.abandon(drain.OutcomeCancelled, endedByResume)
 	r.overruleNotices()
 	r.e.resuming = false

@@ -108,6 +108,15 @@ func TestAWaitingRebootKeepsNoSlotForANodeThatAnOperatorHasDrained(t *testing.T)
 	h.want(t, h.seen["turn_given_up"] == 1 && !h.hasSlot() && !h.node.Eligible, "a reboot that is given up, and a node that is out without a slot")
 }
 
+func (h *host) stopSlowly(takes time.Duration) {
+	stopping := &h.allocs[h.wanted(drain.Service)]
+	id := stopping.ID
+	stopping.Unwanted, stopping.Tasks[0].KillTimeout = true, 2*takes
+	h.changed()
+	h.after(takes, func() { h.end(id) })
+	h.run(time.Second)
+}
+
 func TestAResumeThatIsCutOffLeavesTheReturnStanding(t *testing.T) {
 	for name, cutOff := range map[string]func(*host, *life.Errand){
 		"by a shutdown":   func(h *host, _ *life.Errand) { h.shutDown() },
@@ -118,12 +127,7 @@ func TestAResumeThatIsCutOffLeavesTheReturnStanding(t *testing.T) {
 			h.pinned = true
 			h.askForReboot(true)
 			h.run(10 * time.Second)
-			stopping := &h.allocs[h.wanted(drain.Service)]
-			id := stopping.ID
-			stopping.Unwanted, stopping.Tasks[0].KillTimeout = true, 20*time.Second
-			h.changed()
-			h.after(12*time.Second, func() { h.end(id) })
-			h.run(time.Second)
+			h.stopSlowly(12 * time.Second)
 
 			var resume *life.Errand
 			h.do(func(a *agent) { a.CallOffDetached(); resume = a.Resume(*h.view().Node, true, nil) })
@@ -131,6 +135,46 @@ func TestAResumeThatIsCutOffLeavesTheReturnStanding(t *testing.T) {
 			h.want(t, !resume.Done, "a resume that waits for the stop")
 			cutOff(h, resume)
 			h.wantInServiceWithoutSlot(t)
+		})
+	}
+}
+
+func TestAResumeThatWaitsForAStopCallsTheRebootOff(t *testing.T) {
+	h := calmHost(t)
+	h.keeps, h.cramped = true, true
+	h.restartAgent()
+	h.run(10 * time.Second)
+	ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node, Terms: drain.Request{AllowDowntime: true}}
+	h.do(func(a *agent) { a.TakeTurn(life.Turn{Ask: ask, Reboot: true}) })
+	for h.drains() == 0 {
+		h.run(10 * time.Millisecond)
+	}
+	h.blockedBy = "apt"
+	h.run(time.Minute)
+	h.stopSlowly(12 * time.Second)
+	h.resume()
+	h.run(5 * time.Second)
+	h.blockedBy = ""
+	h.wantInServiceWithoutSlot(t)
+	h.want(t, h.seen["block_wait"] == 1 && h.seen["reboot"] == 0, "a wait for the lock, and no reboot")
+}
+
+func TestASlotFromAnEarlierTurnLetsNoRebootSkipItsGatesAfterARestart(t *testing.T) {
+	for name, wait := range map[string]func(*host){
+		"the window": (*host).awaitWindowForReboot,
+		"a pause":    func(h *host) { h.pauseRoll("default"); h.askForReboot(true); h.run(10 * time.Second) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := calmHost(t)
+			h.drainOnItsTurn(false)
+			h.run(time.Minute)
+			h.noSystemJob = true
+			h.resume()
+			h.run(10 * time.Minute)
+			wait(h)
+			h.restartAgent()
+			h.run(2 * time.Minute)
+			h.want(t, h.hasSlot() && h.seen["carried_on"] == 1 && h.seen["reboot"] == 0, "a reboot that still waits")
 		})
 	}
 }

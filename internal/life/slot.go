@@ -53,7 +53,7 @@ func (m *Machine) withdrawReboot() {
 	note.DrainID, note.RebootAt = "", 0
 }
 
-// keepSlot frees a slot that was only waited for, whose node is back with its system jobs and
+// keepSlot frees a slot that was only waited for or is spare, whose node is back with its system jobs and
 // the work that stayed, or whose host the cloud takes for good.
 func (m *Machine) keepSlot() {
 	k, note := &m.slot, m.mem.Slot
@@ -61,7 +61,10 @@ func (m *Machine) keepSlot() {
 		*k = slotKeeper{host: k.host, err: k.err}
 		return
 	}
-	node, _ := m.rules.Node()
+	node, known := m.rules.Node()
+	if note.Spare && known && !node.Eligible && !m.stepUnderWay() {
+		m.mem.Slot.HeldSince, note.HeldSince = time.Time{}, time.Time{}
+	}
 	back := m.Phase() != Returning && len(m.Causes()) == 0 && inService(node) && len(m.mem.SystemJobs)+len(m.mem.Stayed) == 0 && !m.stepsKeepSlot()
 	leaving := m.leavesForGood()
 	if missing := (m.jobs.told && len(m.mem.SystemJobs) > 0) || m.stayers.told; note.Held() && missing && !leaving && !m.slotInUse() {

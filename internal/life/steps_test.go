@@ -248,3 +248,14 @@ func TestARebootThatIsPutOffPastItsWindowUndoesItsSteps(t *testing.T) {
 	h.windowIn = 6 * 24 * time.Hour
 	h.wantSteps(t, "before_drain-1 before_drain-2 after_return-1 after_return-2", 0)
 }
+
+func TestAnOperatorsDrainInARebootsStepInheritsNoSlot(t *testing.T) {
+	h := steppingHost(t, map[string][]fate{"before_drain-1": {{10 * time.Second, 0}}})
+	h.askForReboot(false)
+	h.runUntilStep(t, "before_drain-1")
+	h.drainByHand()
+	h.run(5 * time.Second)
+	h.want(t, h.hasSlot(), "the slot while the step runs")
+	h.run(5 * time.Minute)
+	h.want(t, !h.hasSlot() && !h.node.Eligible, "a node that is out without a slot")
+}

@@ -36,8 +36,8 @@ type turn struct {
 	full     uint64
 	pausedIn string
 	tried    bool
-	// took is set if the slot was not held before this turn.
-	took bool
+	// granted is set once it has the slot, and took if nothing else needed that before.
+	granted, took bool
 	// server is set if the host is one of Nomad's or Consul's.
 	server bool
 	// waitsFor is what keeps it from a slot, and told the last wait that was reported.
@@ -107,7 +107,7 @@ func (t *turn) slotsReadable() (bool, error) {
 	if ok {
 		note.Boot, note.DrainID, note.RebootAt, note.Server = t.boot, "", 0, note.Server || t.server
 		note.AllowsDowntime, note.PausedForHarm, note.PausedForChecks = t.e.ask.Terms.AllowDowntime, false, false
-		t.mem.Slot, t.notedAt, t.e.usesSlot = note, t.steps, true
+		t.mem.Slot, t.notedAt, t.e.usesSlot, t.granted = note, t.steps, true, false
 	}
 	return ok, err
 }
@@ -176,7 +176,8 @@ func (t *turn) slotTaken() (bool, error) {
 
 func (t *turn) holdSlot() {
 	note := &t.mem.Slot
-	t.took, note.HeldSince = !note.Held(), cmp.Or(note.HeldSince, t.now.Wall)
+	t.granted, t.took = true, !note.Held() || note.Spare
+	note.HeldSince, note.Spare = cmp.Or(note.HeldSince, t.now.Wall), false
 	waited := note.HeldSince.Sub(note.WaitingSince).Round(100 * time.Millisecond)
 	t.Say(notice(codeSlotTaken, fmt.Sprintf("took a fleet slot in group %s after waiting %s", note.Group, waited)))
 }
@@ -197,9 +198,8 @@ func (t *turn) drainBegun() (bool, error) {
 
 // undone waits a moment for a turn that has failed to be undone, and says how far it got.
 func (t *turn) undone() (bool, error) {
-	if t.took && t.e.Ticket.DrainID == "" && t.outForOthers() && !t.noticeNeedsSlot() && !t.stepUnderWay() {
-		// Whatever has taken the node out meanwhile asked for no slot, so it is freed like one that was only waited for.
-		t.mem.Slot.HeldSince = time.Time{}
+	if t.took && t.e.Ticket.DrainID == "" && t.outForOthers() && !t.noticeNeedsSlot() {
+		t.mem.Slot.Spare = true
 	}
 	state := ""
 	switch tookOut := t.Reboot && t.e.Ticket.DrainID != ""; {
@@ -207,7 +207,7 @@ func (t *turn) undone() (bool, error) {
 	case !t.mem.Slot.Exists() && tookOut:
 		state = "; the node is back in service, and its slot is free"
 	case !t.mem.Slot.Exists():
-	case t.slot.err != nil || t.outForOthers() || t.dueOrWake(t.e.since.Add(settleWait)):
+	case t.slot.err != nil || (t.outForOthers() && !t.mem.Slot.Spare) || t.dueOrWake(t.e.since.Add(settleWait)):
 		state = fmt.Sprintf("; its slot is given back once it is in service and the servers answer (now: %v)", t.slotWaitsFor())
 	default:
 		return false, nil
