@@ -68,7 +68,12 @@ func (r *run) steerFence() bool {
 			r.issue(endKey, Action{})
 		}
 	case !n.Eligible:
-		if r.contact() == untold && !r.Fence.Holds(n) {
+		switch {
+		case r.contact() != untold:
+		case r.Fence.Holds(n):
+			// The node was about to be handed to Nomad's drainer, and stays behind our fence after all.
+			r.becomeSent()
+		default:
 			r.becomeUnmarked()
 		}
 		r.becomeUnderWay()

@@ -34,3 +34,18 @@ func TestPreviewHasTheGroupsOfAJobSurgeInTurn(t *testing.T) {
 		}
 	}
 }
+
+func TestAFenceFromBeforeASlowListStaysOursThroughASurge(t *testing.T) {
+	w := newWorld()
+	w.settings.KeepUnmovable = true
+	j := newJob("web", drain.Service)
+	j.spec.Surge = true
+	w.submit(j, 1, 0)
+	w.startAgent()
+	w.run(time.Minute, nil)
+	w.listTakes = 3 * second
+	w.drainToVerdict(drain.Request{Reboot: true, ResumeAfterBoot: true, NoDeadline: true, Timeout: time.Minute})
+	if !w.state.Sparing || !w.state.Returns() {
+		t.Errorf("want a fence from which the node returns, got %+v", w.state)
+	}
+}
