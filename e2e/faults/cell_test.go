@@ -175,7 +175,8 @@ func (t *trial) checkVerdict(result lab.Result, shown observer.Timeline) {
 	}
 	// In the last stage the witness may have answered just before the fault. So may Consul
 	// of a system job, which Nomad deregisters before the signal that sets the fault off.
-	answered := t.stage == drain.Verifying ||
+	// The plugins have no services.
+	answered := t.stage == drain.Verifying || (t.stage == drain.Plugins && slices.Equal(t.silences, []observer.Source{observer.Consul})) ||
 		(t.stage == drain.SystemJobs && slices.Contains(t.silences, observer.Consul) && len(shown.Code("limited_evidence")) > 0)
 	if t.blinds && !answered && verdict.Time.Before(t.healing) {
 		t.failf("false clear: it came while the evidence could not be had")

@@ -92,9 +92,9 @@ func badAPI(name, pattern string, reply lab.Fault) fault {
 	}}
 }
 
-// emptyList leaves the node readable, so that only the lists lie.
+// emptyList leaves the node readable, so that only the lists lie, and the single reads that stand in for a heavy one.
 func emptyList(body string, withIndex bool) fault {
-	const lists = `GET /v1/(node/.*/allocations|services|service/.*|allocation/.*/services)$`
+	const lists = `GET /v1/(node/.*/allocations|services|service/.*|allocations|allocation/.*)$`
 	if !withIndex {
 		return badAPI("reply "+body, lists, lab.Reply(http.StatusOK, body))
 	}
