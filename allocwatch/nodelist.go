@@ -107,8 +107,12 @@ func (w wants) obstacle(node, own listedNode) string {
 		for _, alloc := range w.here {
 			name := volume.nameFor(alloc)
 			_, here := own.HostVolumes[name]
-			if _, there := node.HostVolumes[name]; volume.Type != "csi" && here && !there {
+			switch _, there := node.HostVolumes[name]; {
+			case volume.Type == "csi" || !here:
+			case !there:
 				return fmt.Sprintf("host volume %q is missing", name)
+			case volume.Sticky:
+				return fmt.Sprintf("host volume %q is sticky, and only has the same name", name)
 			}
 		}
 	}

@@ -21,8 +21,9 @@ func (n *Node) Foresee(ctx context.Context, alloc drain.Alloc) (drain.Group, err
 	if err != nil || group.Stopped {
 		return group, err
 	}
+	canarying := false
 	if group.Service {
-		if group.Rollout, err = n.rollout(ctx, alloc, spec); err != nil {
+		if group.Rollout, canarying, err = n.rollout(ctx, alloc, spec, members); err != nil {
 			return drain.Group{}, err
 		}
 	}
@@ -49,8 +50,13 @@ func (n *Node) Foresee(ctx context.Context, alloc drain.Alloc) (drain.Group, err
 		planCtx, cancel = context.WithTimeout(ctx, time.Until(end)/2)
 		defer cancel()
 	}
-	room, planErr := n.plan(planCtx, alloc, job, group, len(wants.here))
-	if planErr == nil && room.Lack == "" && group.Rollout != "" {
+	var room drain.Room
+	var planErr error
+	// The newest version needs no room if it has no canary to place.
+	if !canarying || group.Blocked != "" || slices.ContainsFunc(group.Members, func(m drain.Member) bool { return m.Live && m.Canary }) {
+		room, planErr = n.plan(planCtx, alloc, job, group, len(wants.here))
+	}
+	if planErr == nil && room.Lack == "" && canarying {
 		room, planErr = n.planAsItRuns(planCtx, alloc, group, len(wants.here))
 	}
 	if planErr != nil || room.Lack != "" {

@@ -175,10 +175,7 @@ func (g wireScalableGroup) singleWriter() string {
 }
 
 func (n *Node) addInstances(ctx context.Context, ref drain.Ref, job *surge.Job) error {
-	allocs, err := listOfJob[struct {
-		wireAlloc
-		JobVersion uint64
-	}](ctx, n.client, ref.Namespace, ref.Job, "/allocations")
+	allocs, err := listOfJob[wireAlloc](ctx, n.client, ref.Namespace, ref.Job, "/allocations")
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ type wireAlloc struct {
 	ID, Namespace, Name, NodeID, JobID, TaskGroup string
 	DesiredStatus, ClientStatus, NextAllocation   string
 	FollowupEvalID                                string
-	CreateIndex, ModifyIndex                      uint64
+	CreateIndex, ModifyIndex, JobVersion          uint64
 	ModifyTime                                    int64
 	DesiredTransition                             struct{ Migrate bool }
 	DeploymentStatus                              struct {

@@ -9,8 +9,12 @@ const stickyOnly = "its ephemeral disk is sticky but does not migrate, so on ano
 // diskRisk says why an allocation's disk may not survive a move that is meant to keep it.
 func (m *Machine) diskRisk(t *tracked) string {
 	for _, source := range m.sources {
-		if hazard := m.witnesses[source.Name].hazard; hazard != "" && t.keepsData() && t.MigratesDisk {
+		switch hazard := m.witnesses[source.Name].hazard; {
+		case hazard == "":
+		case t.keepsData() && t.MigratesDisk:
 			return "its ephemeral disk may be deleted before its replacement has fetched it: " + hazard
+		case t.Type == System && (t.StickyDisk || t.MigratesDisk):
+			return "its ephemeral disk may be deleted before the node is back: " + hazard
 		}
 	}
 	return ""
@@ -18,10 +22,7 @@ func (m *Machine) diskRisk(t *tracked) string {
 
 // watchDisk says what may happen, or has happened, to the data on an ephemeral disk.
 func (r *run) watchDisk(t *tracked) {
-	if !t.keepsData() {
-		return
-	}
-	if risk := r.diskRisk(t); risk != "" && t.overAt == 0 && r.involved[t.ID] {
+	if risk := r.diskRisk(t); risk != "" && t.overAt == 0 && r.involved[t.ID] && r.kept[t.ID] == "" {
 		r.once(Event{Kind: KindWarning, Code: codeDiskAtRisk, Alloc: t.ref(), Message: risk})
 	}
 	if loss := r.diskLoss(t); loss != "" {
@@ -31,7 +32,7 @@ func (r *run) watchDisk(t *tracked) {
 
 func (r *run) diskLoss(t *tracked) string {
 	switch {
-	case t.overAt == 0:
+	case !t.keepsData() || t.overAt == 0:
 		return ""
 	case t.Status == Failed && t.listed && !t.Unwanted && t.Next == "" && t.onRoll && (t.Type == Service || t.Rescheduling):
 		return "it failed and has no replacement yet; one that Nomad places later can get its ephemeral disk only from this node"

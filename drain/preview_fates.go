@@ -89,6 +89,8 @@ func (f *forecast) courseOf(t *tracked, nth int, sight *foresight) course {
 		c.fate, c.why, c.mayCome = FateNowhere, noRoom+lack, sight.Room.MayCome
 	case t.batch() && f.losesForced(t):
 		c.fate, c.why = FateStops, "Nomad does not run batch work again that it stops at a deadline"
+	case sight.Rollout == RolloutPartway:
+		c.why = getsHaltedVersion
 	case sight.Room.Partial != "":
 		c.why = "the node list shows no obstacle, but not whether there is room"
 	}

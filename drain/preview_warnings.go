@@ -69,7 +69,10 @@ func (f *forecast) warnOfHarms(tier tier) {
 
 func (f *forecast) warnOfDisk(t *tracked) {
 	switch risk := f.diskRisk(t); {
-	case !t.unmoved() || !t.keepsData():
+	case !t.unmoved():
+	case t.Type == System && risk != "":
+		f.warn(codeDiskAtRisk, t, risk)
+	case !t.keepsData():
 	case f.courses[t.ID].loses != "":
 		f.warn(codeDiskLost, t, f.courses[t.ID].loses)
 	case !t.MigratesDisk:

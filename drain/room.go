@@ -9,7 +9,7 @@ import (
 // This file asks where work could go, for a drain and for a dry run alike.
 
 const (
-	// foresightMoment is all that a shutdown waits for its first forecast.
+	// foresightMoment is how long a shutdown waits for the next of its first forecasts.
 	foresightMoment = 3 * time.Second
 	foresightLasts  = time.Minute
 )
@@ -17,7 +17,7 @@ const (
 // foresight is the latest forecast for a group.
 type foresight struct {
 	Group
-	askedAt Instant
+	askedAt, gotAt Instant
 	// failure is why there is none.
 	failure string
 }
@@ -92,9 +92,13 @@ func (m *Machine) askRoom(t *tracked, timeout time.Duration) {
 }
 
 func (m *Machine) takeForesight(result Result) {
-	f := &foresight{Group: result.Group, askedAt: result.Action.At}
+	f := &foresight{Group: result.Group, askedAt: result.Action.At, gotAt: m.now}
 	if result.Err != nil {
 		f.Group, f.failure = Group{}, result.Err.Error()
+		if last := m.foresights[result.Action.Alloc.groupKey()]; last != nil {
+			// The group is no less precious for it.
+			f.Rollout = last.Rollout
+		}
 	}
 	if m.foresights[result.Action.Alloc.groupKey()] = f; m.run != nil {
 		m.run.finishInquiry(result)
@@ -128,13 +132,18 @@ func (r *run) tie(t *tracked, g Group) string {
 		return stickyOnly
 	case t.Type == Service && r.Request.NoDeadline && g.Pacing != nil && g.Pacing.MaxParallel == 0:
 		return neverMigrates
+	case g.Rollout == RolloutPartway:
+		return getsHaltedVersion
 	case g.Rollout == RolloutHalted && g.Room.Partial != "":
 		return "its deployment has failed or is paused, so Nomad would never replace it if it found no room at once, and " + g.Room.Partial
 	}
 	return r.diskRisk(t)
 }
 
-const noRoom = "no other node can take it: "
+const (
+	noRoom            = "no other node can take it: "
+	getsHaltedVersion = "its replacement would run the newer version, whose deployment has failed or is paused"
+)
 
 // obstacles gives, for each of a group's waiting allocations, why it cannot leave
 // without loss, or "". Lacking is set if there is room for none of them.

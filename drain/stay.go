@@ -63,17 +63,29 @@ func (r *run) hasChoice() bool {
 	return (r.contact() == untold || (r.Sparing && r.early)) && (r.againstKeeping() == "" || r.insistsOnRoom())
 }
 
-// awaitsForecast asks for the first one, and reports whether it is still waited for.
+// awaitsForecast asks for each group's first one, and reports whether they are still waited for, as they are while answers keep coming.
 func (r *run) awaitsForecast() bool {
 	if !r.hasChoice() {
 		return false
 	}
-	moment := nomadTimeout
+	moment, longest := nomadTimeout, nomadTimeout
 	if r.policy().binding {
-		moment = min(foresightMoment, r.Request.Timeout/10)
+		longest = r.Request.Timeout / 10
+		moment = min(foresightMoment, longest)
 	}
 	since(&r.foreseeingAt, true, r.now)
-	return !r.allForeseenOrAsk(r.foreseeingAt, moment) && !r.dueOrWake(r.foreseeingAt.Add(moment))
+	all, lastAt := r.allForeseenOrAsk(r.foreseeingAt, moment), r.foreseeingAt
+	for _, group := range groupsOf(r.sorted, (*tracked).needsRoom) {
+		switch f := r.foresights[group[0].groupKey()]; {
+		case f == nil || f.askedAt < r.foreseeingAt:
+		case f.failure != "":
+			all = false
+			r.askRoom(group[0], moment)
+		default:
+			lastAt = max(lastAt, f.gotAt)
+		}
+	}
+	return !all && !r.dueOrWake(min(lastAt.Add(moment), r.foreseeingAt.Add(longest)))
 }
 
 // chooseMethod decides between Nomad's drainer and drainhold's own stops. It reports
@@ -103,9 +115,10 @@ func (r *run) whySpare() string {
 	}
 	for _, t := range r.sorted {
 		switch f := r.foresights[t.groupKey()]; {
-		case !t.unmoved() || t.stage() != Workloads, t.batch() && r.Request.NoDeadline:
+		case !t.unmoved(), t.batch() && r.Request.NoDeadline:
 		case r.kept[t.ID] != "":
 			return t.Ref().String() + " stays"
+		case t.stage() != Workloads:
 		case t.Type == Sysbatch, t.batch() && (f == nil || f.failure != "" || f.Room.Lack != ""):
 			return t.Ref().String() + " may have to stay"
 		case t.keepsData():
@@ -125,6 +138,7 @@ func (r *run) weighRoom() {
 		return
 	}
 	r.keepAsBefore()
+	r.keepSystemDisks()
 	stuck := map[groupKey]Stay{}
 	for _, waiting := range groupsOf(r.sorted, func(t *tracked) bool { return t.waitsForTurn() && r.kept[t.ID] == "" && !r.stopSent(t) }) {
 		reasons, lacking := r.obstacles(waiting, r.foresightOrAsk(waiting[0], max(r.foreseeingAt, r.resumedAt)))
@@ -140,6 +154,15 @@ func (r *run) weighRoom() {
 	}
 	if r.insistsOnRoom() {
 		r.giveUpIfStuck(stuck)
+	}
+}
+
+// keepSystemDisks spares a system job whose next allocation would not find its disk.
+func (r *run) keepSystemDisks() {
+	for _, t := range r.sorted {
+		if risk := r.diskRisk(t); risk != "" && t.Type == System && t.unmoved() && r.kept[t.ID] == "" && !r.stopSent(t) && r.againstKeeping() == "" {
+			r.keep(t, risk)
+		}
 	}
 }
 
@@ -199,15 +222,12 @@ func (r *run) keep(t *tracked, reason string) bool {
 
 // noteStaying marks what stays. The system jobs and plugins do if anything does, since it may need them.
 func (r *run) noteStaying() {
-	some := false
+	some := slices.ContainsFunc(r.sorted, func(t *tracked) bool { return t.unmoved() && r.kept[t.ID] != "" })
 	for _, t := range r.sorted {
 		if t.stays = ""; !r.Sparing || !t.unmoved() {
 			continue
 		}
-		if t.stage() == Workloads {
-			t.stays = r.kept[t.ID]
-			some = some || t.stays != ""
-		} else if some && !r.stopSent(t) {
+		if t.stays = r.kept[t.ID]; t.stays == "" && some && t.stage() != Workloads && !r.stopSent(t) {
 			t.stays = "other work stays, and may need it"
 		}
 	}

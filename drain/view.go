@@ -110,6 +110,8 @@ type Rollout string
 const (
 	RolloutCanary Rollout = "canary" // its canaries await promotion
 	RolloutHalted Rollout = "halted" // it has failed or is paused
+	// RolloutPartway is halted with no canaries, before it reached an allocation here.
+	RolloutPartway Rollout = "partway"
 )
 
 // Pacing is a group's size and its migrate block.
