@@ -74,14 +74,12 @@ func (r *run) awaitsForecast() bool {
 		moment = min(foresightMoment, longest)
 	}
 	since(&r.foreseeingAt, true, r.now)
-	all, lastAt := r.allForeseenOrAsk(r.foreseeingAt, moment), r.foreseeingAt
+	all, lastAt := true, r.foreseeingAt
 	for _, group := range groupsOf(r.sorted, (*tracked).needsRoom) {
-		switch f := r.foresights[group[0].groupKey()]; {
-		case f == nil || f.askedAt < r.foreseeingAt:
-		case f.failure != "":
+		if f := r.foresights[group[0].groupKey()]; f == nil || f.askedAt < r.foreseeingAt || f.failure != "" {
 			all = false
 			r.askRoom(group[0], moment)
-		default:
+		} else {
 			lastAt = max(lastAt, f.gotAt)
 		}
 	}
