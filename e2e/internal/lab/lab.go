@@ -321,6 +321,8 @@ func (l *Lab) addLog(name string, read func() string) {
 	l.logs = append(l.logs, logSource{name, read})
 }
 
+const logHeading = "---- "
+
 // dumpLogs shows the end of each log, and saves them whole if DRAINHOLD_LAB_LOGS names a directory.
 func (l *Lab) dumpLogs() {
 	const tail = 40
@@ -343,7 +345,7 @@ func (l *Lab) dumpLogs() {
 			continue
 		}
 		lines := strings.Split(text, "\n")
-		l.Logf("---- %s ----\n%s", source.name, strings.Join(lines[max(0, len(lines)-tail):], "\n"))
+		l.Logf(logHeading+"%s ----\n%s", source.name, strings.Join(lines[max(0, len(lines)-tail):], "\n"))
 		if saveDir != "" {
 			_ = os.WriteFile(filepath.Join(saveDir, fmt.Sprintf("%02d-%s.log", i, strings.Fields(source.name)[0])), []byte(text), 0o644)
 		}

@@ -50,11 +50,13 @@ func Run(t *testing.T, opts Options, scenario func(*Lab)) {
 		pattern = append(pattern, "^"+regexp.QuoteMeta(part)+"$")
 	}
 	args := []string{"-test.run=" + strings.Join(pattern, "/"), "-test.v", fmt.Sprint("-test.short=", testing.Short())}
-	switch status, seen, err := launch(t.Context(), args, &testOutput{to: t.Output()}); {
+	output := &testOutput{to: t.Output()}
+	switch status, seen, err := launch(t.Context(), args, output); {
 	case err != nil:
 		t.Fatal(err)
 	case status != 0:
-		t.Fatalf("the scenario ended with status %d", status)
+		// A report that is cut short keeps its end, and the logs are long.
+		t.Fatalf("the scenario ended with status %d; its last messages before the logs:\n%s", status, strings.Join(output.messages, "\n"))
 	case !seen.Began:
 		t.Fatal("the scenario did not run; a test must have the same name every time")
 	case seen.Skipped != "":
@@ -162,6 +164,20 @@ func isLabSetting(variable string) bool { return strings.HasPrefix(variable, "DR
 type testOutput struct {
 	to      io.Writer
 	pending []byte
+	// messages holds the first line of each of the last few, up to the first dump of a log.
+	messages []string
+	dumping  bool
+}
+
+var testMessage = regexp.MustCompile(`^\s*(\w+\.go:\d+: .{0,400})`)
+
+func (w *testOutput) note(line []byte) {
+	const kept = 6
+	if found := testMessage.FindSubmatch(line); found != nil {
+		if w.dumping = w.dumping || bytes.Contains(found[1], []byte(": "+logHeading)); !w.dumping {
+			w.messages = append(w.messages[max(0, len(w.messages)+1-kept):], string(found[1]))
+		}
+	}
 }
 
 var testFraming = regexp.MustCompile(`^\s*(=== [A-Z]+ |--- (PASS|FAIL|SKIP): |(PASS|FAIL)\n)`)
@@ -173,6 +189,7 @@ func (w *testOutput) Write(data []byte) (int, error) {
 		if testFraming.Match(line) {
 			continue
 		}
+		w.note(line)
 		if _, err := w.to.Write(bytes.TrimPrefix(line, []byte("    "))); err != nil {
 			return 0, err
 		}
