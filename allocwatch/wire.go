@@ -107,7 +107,7 @@ type wireTaskState struct {
 	State     string
 	StartedAt time.Time
 	Events    []struct {
-		Type             string
+		Type, Message    string
 		Time             int64
 		ExitCode, Signal int
 		Details          struct {
@@ -191,7 +191,7 @@ func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTime
 			ShutdownDelay: spec.ShutdownDelay, KillTimeout: min(spec.KillTimeout, maxKillTimeout),
 			State: drain.TaskState(state.State),
 		}
-		task.Signalled, task.Killed = state.ending()
+		task.Signalled, task.Killed = state.ending(task.ShutdownDelay + task.KillTimeout)
 		alloc.Tasks = append(alloc.Tasks, task)
 		if spec.Lifecycle.Hook == "" && !state.StartedAt.IsZero() {
 			alloc.Started = min(cmp.Or(alloc.Started, math.MaxInt64), state.lastStart())
@@ -229,21 +229,27 @@ const (
 	sigkillExit = 128 + sigkill
 )
 
-// ending tells how the task's last run ended. Nomad logs "Killing" for tasks
-// that are already dead too, so only one that comes during a run counts.
-func (s wireTaskState) ending() (signalled, killed bool) {
+// ending tells how the task's last run ended, given the time that it has to stop. Nomad
+// logs "Killing" for tasks that are already dead too, so only one from during a run counts.
+func (s wireTaskState) ending(grace time.Duration) (signalled, killed bool) {
 	running := !s.StartedAt.IsZero()
+	var toldAt, endedAt int64
 	for _, event := range s.Events {
 		switch event.Type {
 		case api.TaskStarted:
 			running, signalled, killed = true, false, false
 		case api.TaskKilling:
-			signalled = signalled || running
+			// Nomad begins the stop before it logs it, so a quick exit can be logged first.
+			if !signalled && (running || event.Time < endedAt) {
+				signalled, toldAt = true, event.Time
+			}
 		case api.TaskTerminated:
 			if running && signalled && event.Details.OOMKilled != "true" {
-				killed = event.Signal == sigkill || event.ExitCode == sigkillExit
+				// Nomad may end an executor before it has read the exit status from it.
+				statusLost := event.ExitCode <= 0 && event.Message != ""
+				killed = event.Signal == sigkill || event.ExitCode == sigkillExit || (statusLost && time.Duration(event.Time-toldAt) >= grace)
 			}
-			running = false
+			running, endedAt = false, event.Time
 		}
 	}
 	return signalled, killed

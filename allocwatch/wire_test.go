@@ -51,6 +51,11 @@ func TestAnAllocationIsReducedToWhatADrainNeeds(t *testing.T) {
 func TestATasksEndingIsReadFromItsEvents(t *testing.T) {
 	events := strings.NewReplacer(
 		"start", `{"Type": "Started"}`, "stop", `{"Type": "Killing"}`, "exit0", `{"Type": "Terminated"}`,
+		"told@3s", `{"Type": "Killing", "Time": 3000000000}`,
+		"exit@2s", `{"Type": "Terminated", "Time": 2000000000}`, "exit@9s", `{"Type": "Terminated", "Time": 9000000000}`,
+		"lost@7s", `{"Type": "Terminated", "Time": 7000000000, "ExitCode": -1, "Message": "executor: error waiting on process: EOF"}`,
+		"lost@8s", `{"Type": "Terminated", "Time": 8000000000, "ExitCode": -1, "Message": "executor: error waiting on process: EOF"}`,
+		"old@8s", `{"Type": "Terminated", "Time": 8000000000, "Message": "executor: error waiting on process: EOF"}`,
 		"exit137", `{"Type": "Terminated", "ExitCode": 137}`,
 		"oom", `{"Type": "Terminated", "ExitCode": 137, "Details": {"oom_killed": "true"}}`)
 	for history, want := range map[string][2]bool{
@@ -62,9 +67,16 @@ func TestATasksEndingIsReadFromItsEvents(t *testing.T) {
 		"start,stop,oom":              {true, false},
 		"start,stop,exit137,start":    {false, false},
 		"start,stop,exit137,stop,oom": {true, true},
+		"start,told@3s,exit@9s":       {true, false},
+		"start,told@3s,lost@7s":       {true, false},
+		"start,told@3s,lost@8s":       {true, true},
+		"start,told@3s,old@8s":        {true, true},
+		"start,lost@8s":               {false, false},
+		"start,exit@2s,told@3s":       {false, false},
+		"start,exit@9s,told@3s":       {true, false},
 	} {
 		state := decode[wireTaskState](t, `{"Events": [`+events.Replace(history)+`]}`)
-		if signalled, killed := state.ending(); [2]bool{signalled, killed} != want {
+		if signalled, killed := state.ending(5 * time.Second); [2]bool{signalled, killed} != want {
 			t.Errorf("%s: signalled %v and killed %v, want %v", history, signalled, killed, want)
 		}
 	}
