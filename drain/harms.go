@@ -13,8 +13,12 @@ type Harm struct {
 	Message string `json:"message"`
 }
 
-// reasonWait is how long a verdict waits to learn why a replacement is missing.
-const reasonWait = time.Second
+const (
+	// reasonWait is how long the scheduler gets to record why a replacement is missing,
+	// and slowReasonWait how long a slow server gets to say so.
+	reasonWait     = time.Second
+	slowReasonWait = 4 * time.Second
+)
 
 func (r *run) harm(t *tracked, code, text string) {
 	r.once(Event{Kind: KindHarm, Code: code, Alloc: t.ref(), Message: text})
@@ -38,7 +42,7 @@ func (r *run) findHarms(t *tracked) {
 	if t.Status == Lost {
 		r.harm(t, codeLost, "the servers marked it lost")
 	}
-	if r.said[topic{kind: KindNotice, code: codeEndedEarlier, alloc: t.ID}] {
+	if r.noticed(t, codeEndedEarlier) {
 		return
 	}
 	r.findMissingReplacement(t)
@@ -112,10 +116,24 @@ func (s *story) amendHarms(id, how string) {
 func (r *run) harmsPending() bool {
 	return slices.ContainsFunc(r.sorted, func(t *tracked) bool {
 		return r.involved[t.ID] && t.awaitsReplacement() && !r.group(t.groupKey()).Stopped &&
-			!r.harmed(t, codeNoReplacement) && !r.dueOrWake(t.unwantedAt.Add(reasonWait))
+			!r.harmed(t, codeNoReplacement) && !r.noticed(t, codeEndedEarlier) && r.awaitsReason(t)
 	}) || slices.ContainsFunc(r.outdatable(), func(t *tracked) bool {
-		return r.group(t.groupKey()).askedAt < r.confirmedAt && !r.dueOrWake(r.confirmedAt.Add(reasonWait))
+		return r.group(t.groupKey()).askedAt < r.confirmedAt && r.hasTimeUntil(r.confirmedAt.Add(reasonWait))
 	})
+}
+
+// hasTimeUntil keeps the wording of a harm from running a clear node out of time.
+func (r *run) hasTimeUntil(at Instant) bool {
+	return !r.dueOrWake(min(at, r.EndsAt.Add(-reasonWait)))
+}
+
+// awaitsReason reports whether Nomad may yet say why a replacement is missing.
+func (r *run) awaitsReason(t *tracked) bool {
+	recordedAt := t.unwantedAt.Add(reasonWait)
+	if c := r.calls[t.groupKey().inquiry()]; c != nil && c.failures > 0 {
+		return r.hasTimeUntil(recordedAt)
+	}
+	return r.group(t.groupKey()).askedAt < recordedAt && r.hasTimeUntil(t.unwantedAt.Add(slowReasonWait))
 }
 
 // watchOutages notices Nomad's drainer stopping a whole service because it has counted a canary.
@@ -149,9 +167,8 @@ func (r *run) findMissingReplacement(t *tracked) {
 		return
 	}
 	g := r.group(t.groupKey())
-	late := r.dueOrWake(t.unwantedAt.Add(reasonWait))
 	// The blocked evaluation with the reason is written just after the plan.
-	if answered := g.askedAt >= t.unwantedAt; !late && (!answered || (g.Blocked == "" && !g.Stopped)) {
+	if answered := g.askedAt >= t.unwantedAt; (!answered || (g.Blocked == "" && !g.Stopped)) && r.awaitsReason(t) {
 		r.inquire(t, slowestLocalPoll)
 		return
 	}

@@ -53,10 +53,10 @@ type world struct {
 	stopped     map[string]bool
 	untraceable bool
 	// throttled is the chance that Nomad turns one request away, and listTakes
-	// is how long the list of allocations takes.
-	throttled             float64
-	listTakes             time.Duration
-	dockerInUse, diskFull bool
+	// is how long the list of allocations takes, as inquiryTakes is for a group.
+	throttled               float64
+	listTakes, inquiryTakes time.Duration
+	dockerInUse, diskFull   bool
 	// stopCosts is how long a busy client needs to get to each stop, and busyUntil when it has got to all.
 	stopCosts time.Duration
 	busyUntil drain.Instant
@@ -228,7 +228,11 @@ func (w *world) call(action drain.Action) {
 				result = drain.Result{Action: action, Err: errReset}
 			}
 		}
-		w.after(w.latency()+w.slowness(result.View)+w.searchTime(action), func() {
+		takes := w.latency() + w.slowness(result.View) + w.searchTime(action)
+		if action.Verb == drain.Inquire {
+			takes += w.inquiryTakes
+		}
+		w.after(takes, func() {
 			if w.machine == machine {
 				w.finish(result)
 			}
