@@ -40,7 +40,7 @@ func (r *run) startSparing() {
 
 // stopSparing hands the node to Nomad's drainer, with a new plan.
 func (r *run) stopSparing() {
-	r.Sparing, r.Closing, r.Planned, r.early, r.uncancelled = false, false, false, false, false
+	r.Sparing, r.Closing, r.Planned, r.early = false, false, false, false
 	r.becomeUntold()
 	if r.node.Draining && r.node.Mark == "" {
 		r.takeOrAdopt()

@@ -33,8 +33,6 @@ type nodeOrders struct {
 	orderedAt Instant
 	// ordered is what the last one asked for.
 	ordered wish
-	// uncancelled is set if the node showed no cancelled drain when it was sent.
-	uncancelled bool
 	// nodeIndex is the node's last seen index, and nodeChangedAt when it was new.
 	nodeIndex     uint64
 	nodeChangedAt Instant
@@ -197,7 +195,7 @@ func (r *run) steerDrain() bool {
 		r.becomeUnderWay()
 		r.Reorder = r.ordered != r.wants()
 		r.wakeAt(r.now + 1)
-	case r.uncancelled && n.Cancelled && !n.Draining && !r.policy().insistent:
+	case r.undoneSinceSent() && !r.policy().insistent:
 		// The request may have arrived, and lost its mark before the cancellation.
 		r.becomeUnderWay()
 		r.becomeUnmarked()
@@ -221,6 +219,13 @@ func (r *run) steerDrain() bool {
 		r.order(r.deadlineForNomad())
 	}
 	return false
+}
+
+// undoneSinceSent reports whether someone has called off a drain since the last request left.
+// One that Nomad had already completed is called off by making the node eligible.
+func (r *run) undoneSinceSent() bool {
+	n := r.node
+	return !n.Draining && ((r.Uncancelled && n.Cancelled) || (r.NewFrom != 0 && n.DrainStarted >= r.NewFrom && n.Eligible))
 }
 
 // bearsOurMark allows for drain_on_shutdown, which overwrites the metadata.
@@ -320,7 +325,9 @@ func (r *run) order(deadline time.Duration) {
 	}
 	// Reorder stays set until the answer, so that a crash leads to the same request.
 	r.becomeSent()
-	r.ordered, r.uncancelled = r.wants(), !r.node.Cancelled
+	// Our own ending of a drain shows as a cancellation, perhaps only later.
+	r.ordered, r.Uncancelled = r.wants(), !r.node.Cancelled && r.calls[endKey] == nil
+	r.NewFrom = r.node.DrainStarted + 1
 	r.expectDeadline(deadline)
 	r.issue(orderKey, Action{Order: order})
 }
