@@ -191,7 +191,7 @@ func (w *wireAlloc) reduceGroup(alloc *drain.Alloc, group wireGroup, maxKillTime
 			ShutdownDelay: spec.ShutdownDelay, KillTimeout: min(spec.KillTimeout, maxKillTimeout),
 			State: drain.TaskState(state.State),
 		}
-		task.Signalled, task.Killed = state.ending(task.ShutdownDelay + task.KillTimeout)
+		task.Signalled, task.Killed = state.ending(task.ShutdownDelay, task.KillTimeout)
 		alloc.Tasks = append(alloc.Tasks, task)
 		if spec.Lifecycle.Hook == "" && !state.StartedAt.IsZero() {
 			alloc.Started = min(cmp.Or(alloc.Started, math.MaxInt64), state.lastStart())
@@ -225,13 +225,14 @@ func addName(names *[]string, name string) {
 }
 
 const (
-	sigkill     = 9
-	sigkillExit = 128 + sigkill
+	sigkill           = 9
+	sigkillExit       = 128 + sigkill
+	skippedDelayEvent = "Skipping shutdown delay"
 )
 
 // ending tells how the task's last run ended, given the time that it has to stop. Nomad
 // logs "Killing" for tasks that are already dead too, so only one from during a run counts.
-func (s wireTaskState) ending(grace time.Duration) (signalled, killed bool) {
+func (s wireTaskState) ending(delay, killTimeout time.Duration) (signalled, killed bool) {
 	running := !s.StartedAt.IsZero()
 	var toldAt, endedAt int64
 	for _, event := range s.Events {
@@ -243,11 +244,13 @@ func (s wireTaskState) ending(grace time.Duration) (signalled, killed bool) {
 			if !signalled && (running || event.Time < endedAt) {
 				signalled, toldAt = true, event.Time
 			}
+		case skippedDelayEvent:
+			delay = 0
 		case api.TaskTerminated:
 			if running && signalled && event.Details.OOMKilled != "true" {
 				// Nomad may end an executor before it has read the exit status from it.
 				statusLost := event.ExitCode <= 0 && event.Message != ""
-				killed = event.Signal == sigkill || event.ExitCode == sigkillExit || (statusLost && time.Duration(event.Time-toldAt) >= grace)
+				killed = event.Signal == sigkill || event.ExitCode == sigkillExit || (statusLost && time.Duration(event.Time-toldAt) >= delay+killTimeout)
 			}
 			running, endedAt = false, event.Time
 		}

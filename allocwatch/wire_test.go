@@ -51,7 +51,7 @@ func TestAnAllocationIsReducedToWhatADrainNeeds(t *testing.T) {
 func TestATasksEndingIsReadFromItsEvents(t *testing.T) {
 	events := strings.NewReplacer(
 		"start", `{"Type": "Started"}`, "stop", `{"Type": "Killing"}`, "exit0", `{"Type": "Terminated"}`,
-		"told@3s", `{"Type": "Killing", "Time": 3000000000}`,
+		"told@3s", `{"Type": "Killing", "Time": 3000000000}`, "skip", `{"Type": "Skipping shutdown delay"}`,
 		"exit@2s", `{"Type": "Terminated", "Time": 2000000000}`, "exit@9s", `{"Type": "Terminated", "Time": 9000000000}`,
 		"lost@7s", `{"Type": "Terminated", "Time": 7000000000, "ExitCode": -1, "Message": "executor: error waiting on process: EOF"}`,
 		"lost@8s", `{"Type": "Terminated", "Time": 8000000000, "ExitCode": -1, "Message": "executor: error waiting on process: EOF"}`,
@@ -70,13 +70,14 @@ func TestATasksEndingIsReadFromItsEvents(t *testing.T) {
 		"start,told@3s,exit@9s":       {true, false},
 		"start,told@3s,lost@7s":       {true, false},
 		"start,told@3s,lost@8s":       {true, true},
+		"start,told@3s,skip,lost@7s":  {true, true},
 		"start,told@3s,old@8s":        {true, true},
 		"start,lost@8s":               {false, false},
 		"start,exit@2s,told@3s":       {false, false},
 		"start,exit@9s,told@3s":       {true, false},
 	} {
 		state := decode[wireTaskState](t, `{"Events": [`+events.Replace(history)+`]}`)
-		if signalled, killed := state.ending(5 * time.Second); [2]bool{signalled, killed} != want {
+		if signalled, killed := state.ending(time.Second, 4*time.Second); [2]bool{signalled, killed} != want {
 			t.Errorf("%s: signalled %v and killed %v, want %v", history, signalled, killed, want)
 		}
 	}
