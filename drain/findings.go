@@ -133,13 +133,15 @@ func (m *Machine) record(source Source, t *tracked, f *finding) {
 		since(&f.leftSince, left, f.askedAt)
 	}
 	t.findings[source.Name] = f
-	// The witness is not asked again, so a loss must not wait for the plan to be told.
+	// A witness that has called it gone is not asked again, not even after a crash, so its loss is told first.
+	lossUntold := false
 	if f.loss != "" && m.run != nil && !m.run.Planned {
 		m.run.watchDisk(t)
+		lossUntold = !m.run.harmed(t, codeDiskLost)
 	}
 	t.unsaved = t.unsaved || (left && t.Stranger() && old == nil)
 
-	end, empty := t.overAt, !left && f.doubt == ""
+	end, empty := t.overAt, !left && f.doubt == "" && !lossUntold
 	if source.Runner {
 		end = t.closedAt
 	}

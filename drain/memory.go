@@ -81,7 +81,8 @@ func (m *Machine) keepsFor(source Source, t *tracked) bool {
 		return false
 	}
 	f := t.findings[source.Name]
-	return !source.findsAll() || (f != nil && f.leftSince != 0)
+	// The servers clean up only after an allocation whose end they have seen, and a search of them may be narrowed.
+	return !source.findsAll() || (!source.Local && !t.Status.Final()) || (f != nil && f.leftSince != 0)
 }
 
 // dropOldest makes room, and keeps for longest those with a known leftover.

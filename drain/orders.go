@@ -190,8 +190,8 @@ func (r *run) steerDrain() bool {
 	}
 	switch {
 	case r.contact() == underWay:
-	case r.contact() == inDoubt && r.bearsOurMark() && (!r.policy().insistent || !r.calledOff()):
-		// The request arrived, and its answer was lost.
+	case r.contact() == inDoubt && r.bearsOurMark() && (n.Draining || n.DrainStarted >= r.NewFrom) && (!r.policy().insistent || !r.calledOff()):
+		// The request arrived, and its answer was lost. A drain that we have ended bears the mark too.
 		r.becomeUnderWay()
 		r.Reorder = r.ordered != r.wants()
 		r.wakeAt(r.now + 1)
@@ -282,7 +282,7 @@ func (r *run) followTerms(nodeChanged bool) {
 		return
 	}
 	r.becomeAmended()
-	r.KnownDeadlines = []time.Duration{terms.Deadline}
+	r.KnownDeadlines, r.Overridden = []time.Duration{terms.Deadline}, nil
 	if at := r.theirDeadline(); r.policy().binding {
 		r.ForceAt, r.Reorder = min(r.ForceAt, at), at > r.ForceAt
 	} else {
@@ -325,6 +325,7 @@ func (r *run) order(deadline time.Duration) {
 	}
 	// Reorder stays set until the answer, so that a crash leads to the same request.
 	r.becomeSent()
+	r.keepOwnersTerms()
 	// Our own ending of a drain shows as a cancellation, perhaps only later.
 	r.ordered, r.Uncancelled = r.wants(), !r.node.Cancelled && r.calls[endKey] == nil
 	r.NewFrom = r.node.DrainStarted + 1

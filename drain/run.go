@@ -185,6 +185,10 @@ func (r *run) plan() {
 	if r.readSince(r.From) && r.awaitsForecast() {
 		return
 	}
+	// Only a node that shows its fence can be handed to Nomad's drainer.
+	if r.Sparing && r.early && (r.busy(orderKey) || !r.readSince(r.orderedAt)) {
+		return
+	}
 	if !r.readSince(r.From) || !r.recentOrRead() {
 		r.startWithoutList()
 		return

@@ -81,6 +81,11 @@ func (r *run) askedAheadOrAsk(tier tier) bool {
 	if r.aheadOf != tier.place {
 		r.aheadOf, r.aheadFrom = tier.place, r.now
 	}
+	// The roll tells whether a disk would outlast its allocation.
+	hasDisk := slices.ContainsFunc(tier.allocs, func(t *tracked) bool { return t.StickyDisk || t.MigratesDisk })
+	if hasDisk && !r.rollTriedSince(r.resumedAt) && !r.dueOrWake(r.aheadFrom.Add(witnessTimeout)) {
+		return false
+	}
 	return !slices.ContainsFunc(r.sources, func(source Source) bool {
 		unasked := r.witnesses[source.Name].triedAt < r.aheadFrom &&
 			slices.ContainsFunc(r.sorted, func(t *tracked) bool { return r.asksAhead(source, t) && r.concerns(source, t) })

@@ -35,7 +35,7 @@ func (a *alloc) ownAllowance() time.Duration {
 // allowance is how long before the later stages an allocation's latest start may be.
 func (w *world) allowance(a *alloc) time.Duration {
 	var stop time.Duration
-	if a.job.workload() {
+	if a.job.workload() && !a.latecomer {
 		stop = a.ownAllowance()
 	} else if w.state.StopsBy == 0 || slices.ContainsFunc(w.allocs, func(b *alloc) bool { return b.job.workload() }) {
 		stop, _ = w.stageTimes()

@@ -52,6 +52,8 @@ type alloc struct {
 	delaying, skipsDelay, cleared bool
 	// diskLost is set if its directory went before its replacement had the data.
 	diskLost bool
+	// latecomer is set if it was placed during a drain, whose deadline may have been set by then.
+	latecomer bool
 	// lossTold is set once an earlier drain's verdict has named that.
 	lossTold bool
 	// stoppedInTurn is set if drainhold asked for its stop before any deadline.
@@ -375,6 +377,15 @@ func (w *world) collectGarbage() {
 			}
 		})
 	}
+}
+
+// purge drops a running allocation's record. Its client stops it, and deletes its directory.
+func (w *world) purge(a *alloc) {
+	a.collected = true
+	w.index++
+	w.publish(false)
+	w.after(20*time.Millisecond, func() { w.stopTasks(a) })
+	w.after(5*time.Second, func() { w.destroy(a) })
 }
 
 // rewindIndexes renumbers the store from the start, as a restore can.

@@ -15,7 +15,9 @@ import (
 // oracle judges the safety rules on the model's truth. The one allowance is the
 // race that nobody can avoid: what changed after the last read was asked for.
 type oracle struct {
-	broken string
+	// everCancelled is set by a cancellation, which also ends a request that a shutdown has joined.
+	everCancelled bool
+	broken        string
 
 	// readAt is when the last read that the machine has had was asked for.
 	readAt, startedAt drain.Instant
@@ -126,7 +128,7 @@ func (w *world) operatorDrains(order drain.Order) {
 func (w *world) operatorCancels(eligible bool) {
 	w.logf("an operator cancels, eligible=%t", eligible)
 	if w.node.Draining || (eligible && !w.node.Eligible) {
-		w.meddledAt, w.theirsHolds = w.now, false
+		w.meddledAt, w.theirsHolds, w.everCancelled = w.now, false, true
 		if w.cancelledAt == 0 {
 			w.cancelledAt = w.now
 		}

@@ -78,7 +78,7 @@ func (w *world) checkStayed(verdict *drain.Verdict) {
 	switch what := w.remains(false, func(a *alloc) bool { return !named(a) }); {
 	case what != "":
 		w.fail("false stay", "%s neither stays nor is gone", what)
-	case w.emptied || w.settings.ExitDrains:
+	case (w.emptied && !w.everCancelled) || w.settings.ExitDrains:
 		w.fail("false stay", "the node was to be emptied")
 	case w.node.Draining && w.flaky == 0 && w.meddledAt < w.readAt:
 		w.fail("false stay", "Nomad's drain is still open")

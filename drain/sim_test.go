@@ -141,7 +141,11 @@ func (w *world) randomMishap() {
 	case 11:
 		if w.node.Eligible {
 			w.logf("a new job is placed")
+			before := len(w.allocs)
 			w.submitRandomJob()
+			for _, a := range w.allocs[before:] {
+				a.latecomer = w.draining()
+			}
 		}
 	case 12:
 		a := pick(w, w.allocs...)

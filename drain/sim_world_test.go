@@ -48,15 +48,17 @@ type world struct {
 	flaky float64
 	// down is keyed by a witness, a verb, "nomad" or "status".
 	down map[string]outage
+	// slow holds how long a witness, or a verb, takes to answer.
+	slow map[string]time.Duration
 	// stopped holds the witnesses whose job has ended, and untraceable is set if
 	// nothing shows which job that is.
 	stopped     map[string]bool
 	untraceable bool
 	// throttled is the chance that Nomad turns one request away, and listTakes
-	// is how long the list of allocations takes, as inquiryTakes is for a group.
-	throttled               float64
-	listTakes, inquiryTakes time.Duration
-	dockerInUse, diskFull   bool
+	// is how long the list of allocations takes.
+	throttled             float64
+	listTakes             time.Duration
+	dockerInUse, diskFull bool
 	// stopCosts is how long a busy client needs to get to each stop, and busyUntil when it has got to all.
 	stopCosts time.Duration
 	busyUntil drain.Instant
@@ -228,11 +230,7 @@ func (w *world) call(action drain.Action) {
 				result = drain.Result{Action: action, Err: errReset}
 			}
 		}
-		takes := w.latency() + w.slowness(result.View) + w.searchTime(action)
-		if action.Verb == drain.Inquire {
-			takes += w.inquiryTakes
-		}
-		w.after(takes, func() {
+		w.after(w.latency()+w.slowness(result.View)+w.searchTime(action)+w.slow[cmp.Or(action.Source, string(action.Verb))], func() {
 			if w.machine == machine {
 				w.finish(result)
 			}

@@ -33,6 +33,8 @@ type groupState struct {
 	movedAt Instant
 	// Each is when a condition became true, and zero while it is false.
 	freeAt, blockedAt Instant
+	// pacedAt is when its pacing was last seen to let none go.
+	pacedAt Instant
 	// dueAt is since when drainhold may move one itself, fullAt since when a replacement has
 	// found no room, and outrunAt when more were first stopping than its pacing allows.
 	dueAt, fullAt, outrunAt Instant
@@ -176,12 +178,15 @@ func (r *run) watchGroup(g *groupState, waiting []*tracked) {
 	if !r.Sparing {
 		next = g.nextInTurn(waiting)
 	}
-	since(&g.freeAt, next != nil, g.askedAt)
+	if since(&g.freeAt, next != nil, g.askedAt); next == nil {
+		g.pacedAt = g.askedAt
+	}
 	since(&g.blockedAt, next == nil && g.Blocked != "", g.askedAt)
 	switch {
 	case next != nil:
-		// A second look tells a stall from Nomad being about to act.
-		if g.askedAt > g.freeAt && r.now.Sub(g.askedAt) <= stallAfter {
+		// A second look tells a stall from Nomad being about to act. A turn that has only just come gets longer.
+		overdue := g.askedAt > g.freeAt && (g.pacedAt <= g.movedAt || g.askedAt.Sub(g.freeAt) >= stallAfter)
+		if overdue && r.now.Sub(g.askedAt) <= stallAfter {
 			r.cureStandstill(g, next)
 		}
 	case g.Blocked != "":

@@ -110,6 +110,8 @@ type State struct {
 	// KnownDeadlines are those that the drain in Nomad may have, unless someone
 	// else has changed it: the last one seen, and those sent since.
 	KnownDeadlines []time.Duration `json:"known_deadlines,omitempty"`
+	// Overridden holds the terms of someone else's drain that a shutdown or a notice has replaced.
+	Overridden *OwnersTerms `json:"overridden,omitempty"`
 	// Widened is set if Nomad's own drain has to stop the system jobs.
 	Widened bool `json:"widened,omitempty"`
 	// Closing is set if a cancelled drain on the node is no one's change of mind.

@@ -200,11 +200,14 @@ func (w *world) play(in input) {
 	case "host":
 		w.diskFull, w.untraceable, w.dockerInUse = in.has("disk-full"), in.has("untraceable"), w.dockerInUse || in.has("had-docker")
 		w.listTakes, w.stopCosts = in.duration("list-takes", 0), in.duration("stop-costs", 0)
-		w.inquiryTakes = in.duration("inquiry-takes", 0)
+	case "slow":
+		w.slow = map[string]time.Duration{in.words[1]: in.duration("takes", 0)}
 	case "task-vanishes":
 		w.find(in.words[1]).erase("task")
 	case "client-stops":
 		w.stopTasks(w.find(in.words[1]))
+	case "purge":
+		w.purge(w.find(in.words[1]))
 	case "collect-garbage":
 		w.collectGarbage()
 	case "crash":

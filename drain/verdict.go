@@ -147,6 +147,11 @@ func (v *Verdict) summary(took time.Duration) string {
 	case OutcomeTimedOut, OutcomeUnreachable, OutcomeInterrupted:
 		text = "not clear: " + v.Reason
 	}
+	return text + v.Holdouts() + v.harmCount()
+}
+
+// Holdouts names the sources of what is outstanding, as in "; left: docker; unknown: consul".
+func (v *Verdict) Holdouts() (text string) {
 	for _, state := range [...]Answer{Left, Unknown} {
 		var sources []string
 		for _, item := range v.Outstanding {
@@ -162,7 +167,7 @@ func (v *Verdict) summary(took time.Duration) string {
 			}
 		}
 	}
-	return text + v.harmCount()
+	return text
 }
 
 func (v *Verdict) harmCount() string {

@@ -215,7 +215,7 @@ func unfinished(f *follower, interrupted bool, cause error) drain.Event {
 			}
 		}
 	}
-	event.Message = fmt.Sprintf("not clear: %s; %s; `drainhold drain` carries on, and `drainhold resume` ends the drain", reason, state)
+	event.Message = fmt.Sprintf("not clear: %s%s; %s; `drainhold drain` carries on, and `drainhold resume` ends the drain", reason, event.Verdict.Holdouts(), state)
 	return event
 }
 
