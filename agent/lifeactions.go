@@ -63,6 +63,8 @@ func (a *Agent) performForLife(l *link, linkErr error, action life.Action) (resu
 		result.Node, result.Err = l.Node.ReadNode(ctx)
 	case life.EndDrain:
 		result.Err = l.Node.EndDrain(ctx, action.Eligible, action.Meta)
+	case life.AmendDrain:
+		result.Err = l.Node.StartDrain(ctx, action.Order)
 	case life.MakeEligible:
 		result.Err = l.Node.MakeEligible(ctx)
 	case life.MakeIneligible:

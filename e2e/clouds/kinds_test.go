@@ -2,8 +2,11 @@ package clouds
 
 import (
 	"fmt"
+	"maps"
 	"testing"
 	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/drainhold/drainhold/e2e/internal/lab"
 )
@@ -99,5 +102,26 @@ func TestAmazonsMockGivesEveryNoticeAndTheSpotOneBinds(t *testing.T) {
 			l.Errorf("the watch does not work: %q", status.Problems)
 		}
 		l.Logf("%+v", status.Notices)
+	})
+}
+
+func TestAWithdrawnNoticeGivesSomeoneElsesDrainItsTermsBack(t *testing.T) {
+	lab.Run(t, twoClients, func(l *lab.Lab) {
+		node := l.Clients[0]
+		node.Place(lab.Job{Name: "report", Type: lab.Batch}, logs)
+		f, _ := watch(l, node, "azure", "")
+		_, err := l.Nomad.Nodes().UpdateDrainOpts(node.ID, &nomad.DrainOptions{DrainSpec: &nomad.DrainSpec{}, Meta: map[string]string{"message": "bad disk"}}, nil)
+		l.Must(err)
+		before := node.Info()
+
+		f.azure("Reboot", 5*time.Minute, vm)
+		l.Eventually("the notice's deadline", func() bool { return node.Info().DrainStrategy.Deadline > 0 })
+		f.reset()
+
+		l.Eventually("the owner's terms", func() bool { return node.Info().DrainStrategy.DrainSpec == before.DrainStrategy.DrainSpec })
+		after := node.Info()
+		if !after.DrainStrategy.ForceDeadline.IsZero() || !maps.Equal(after.LastDrain.Meta, before.LastDrain.Meta) || len(l.Events().Kind(lab.Signalled)) > 0 {
+			l.Errorf("the drain is now %+v, with %v, and the tasks recorded %v", after.DrainStrategy, after.LastDrain.Meta, l.Events())
+		}
 	})
 }

@@ -67,6 +67,7 @@ var eventCodes = []struct {
 	{"stayed_back", drain.KindNotice, "the work that stayed through a reboot runs again"},
 	{"system_job_replaced", drain.KindNotice, "drainhold asked Nomad again to place a system job on the node"},
 	{"shutdown_cancelled", drain.KindNotice, "the shutdown was called off"},
+	{"terms_restored", drain.KindNotice, "someone else's drain has its own terms again, after a shutdown or a notice that was called off"},
 	{"cloud_notice", drain.KindNotice, "the cloud has given a notice, or changed its time"},
 	{"cloud_notice_over", drain.KindNotice, "a notice was withdrawn, or has passed"},
 	{"cloud_ineligible", drain.KindNotice, "the node is ineligible for a notice"},

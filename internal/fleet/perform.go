@@ -14,17 +14,13 @@ import (
 	"github.com/drainhold/drainhold/internal/port"
 )
 
-// serversGroup has one slot, which a server's reboot takes beside its own group's.
-// No setting and no node pool can have this name.
-const serversGroup = "~servers"
-
 // Perform carries out an action on the node's own slot. The limit is its max_concurrent.
 func Perform(ctx context.Context, store port.Slots, action life.Action, limit int) (result life.Result) {
 	note := action.Slot
 	switch action.Verb { //nolint:exhaustive // The rest are not about slots.
 	case life.FreeSlot:
 		if note.Server {
-			if _, result.Err = free(ctx, store, serversGroup, note); result.Err != nil {
+			if _, result.Err = free(ctx, store, life.ServersGroup, note); result.Err != nil {
 				return result
 			}
 		}
@@ -74,14 +70,14 @@ func takeAll(ctx context.Context, store port.Slots, action life.Action, limit in
 	}
 	shared := action
 	shared.HeedsPause = false
-	if result := take(ctx, store, serversGroup, shared, 1); !result.Held {
+	if result := take(ctx, store, life.ServersGroup, shared, 1); !result.Held {
 		// There is no index of the node's own group to wait for.
 		return life.Result{Holders: result.Holders, Err: result.Err}
 	}
 	result := take(ctx, store, note.Group, action, limit)
 	// A pause leaves a server that is still on an earlier turn its group's slot.
 	if keeps := result.Pause != "" && note.Held(); !result.Held && result.Err == nil && !keeps {
-		_, result.Err = Release(ctx, store, serversGroup, note.NodeID)
+		_, result.Err = Release(ctx, store, life.ServersGroup, note.NodeID)
 	}
 	return result
 }

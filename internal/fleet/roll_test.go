@@ -248,7 +248,7 @@ func TestAPauseTakesNoSlotFromAServerThatIsOnItsTurn(t *testing.T) {
 	action.Slot.HeldSince = time.Now()
 	_, _ = Pause(t.Context(), c, api.Pause{Group: "g", By: "ops"})
 	result := Perform(t.Context(), c, action, 1)
-	if servers, _ := Read(t.Context(), c, serversGroup); result.Held || !c.holds("a") || !servers.Has("a") {
+	if servers, _ := Read(t.Context(), c, life.ServersGroup); result.Held || !c.holds("a") || !servers.Has("a") {
 		t.Errorf("a second claim gave %+v, and left %v", result, c.variables)
 	}
 }

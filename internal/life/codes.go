@@ -25,6 +25,7 @@ const (
 	codeReturned          = "returned"
 	codeRollPaused        = "roll_paused"
 	codeShutdownCancelled = "shutdown_cancelled"
+	codeTermsRestored     = "terms_restored"
 	codeShutdownNotClear  = "shutdown_not_clear"
 	codeShutdownNotHeld   = "shutdown_not_held"
 	codeSlotKept          = "slot_kept"

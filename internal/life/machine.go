@@ -91,15 +91,16 @@ type Machine struct {
 	runner stepRunner
 
 	// What the handlers remember. The first two start afresh with each phase.
-	phase     Phase
-	returning returning
-	goingDown goingDown
-	jobs      systemJobs
-	stayers   stayers
-	slot      slotKeeper
-	pausing   asker
-	cloud     cloudWatch
-	surges    surge.Keeper
+	phase      Phase
+	returning  returning
+	goingDown  goingDown
+	jobs       systemJobs
+	stayers    stayers
+	slot       slotKeeper
+	pausing    asker
+	givingBack asker
+	cloud      cloudWatch
+	surges     surge.Keeper
 }
 
 // New returns a machine that goes on where the journal ends.
@@ -202,6 +203,7 @@ func (m *Machine) Step() Work {
 	m.runErrands()
 	if m.resident {
 		m.answerNotices()
+		m.giveTermsBack()
 	}
 	if m.resident || len(m.errands) > 0 {
 		m.withdrawReboot()

@@ -99,7 +99,7 @@ func (m *Machine) slotFor(n NoticeNote, c *noticeCalls) (open bool) {
 	spare := n.ActsAt.Sub(m.now.At) / 2
 	node, known := m.rules.Node()
 	switch {
-	case n.Response != Drain || n.Kind == Preemption || n.ActsAt == drain.Never || m.ShuttingDown() || m.draining():
+	case n.Response != Drain || n.Kind == Preemption || n.ActsAt == drain.Never || m.ShuttingDown() || m.draining() || (known && !node.Eligible):
 	case c.turn != nil:
 		// The cloud may have brought its time forward meanwhile.
 		if !c.turn.Done && c.turn.Err == nil && 2*spare > m.settings.ShutdownTimeout {
@@ -125,16 +125,20 @@ func (m *Machine) drainFor(n *NoticeNote, c *noticeCalls) {
 	if !m.dueOrWake(c.node.notBefore) {
 		return
 	}
-	// An earlier notice whose time has gone by would leave this drain none.
+	m.noteLate()
+	terms, _ := m.noticeTerms()
+	id := fnv.New64a()
+	_, _ = fmt.Fprint(id, m.nodeID, m.boot, m.last)
+	n.Stage, n.DrainID = ActedOn, m.begin(m.now.At, fmt.Sprintf("%012x", id.Sum64()>>16), terms).DrainID
+}
+
+// noteLate marks each notice whose time has gone by, which would leave a new drain none.
+func (m *Machine) noteLate() {
 	for i, open := range m.mem.Notices {
 		if end, _ := m.endOf(open); open.wantsDrain() && open.Boot == m.boot && end <= m.now.At {
 			m.mem.Notices[i].LateAt = m.now.At
 		}
 	}
-	terms, _ := m.noticeTerms()
-	id := fnv.New64a()
-	_, _ = fmt.Fprint(id, m.nodeID, m.boot, m.last)
-	n.Stage, n.DrainID = ActedOn, m.begin(m.now.At, fmt.Sprintf("%012x", id.Sum64()>>16), terms).DrainID
 }
 
 // fenceFor makes the node ineligible, with the return written down first.

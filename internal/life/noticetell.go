@@ -1,6 +1,7 @@
 package life
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -81,7 +82,18 @@ func (m *Machine) freshlyClear(c *noticeCalls) bool {
 // serversCanSpare leaves the cloud its own time while that may bring another server back.
 func (m *Machine) serversCanSpare(c *noticeCalls) bool {
 	result, ok := m.ask(&c.quorum, Action{Verb: ReadQuorums})
-	danger := quorumDanger(result)
+	if ok && result.Action.Verb == ReadQuorums && quorumDanger(result) == "" && slices.ContainsFunc(result.Quorums, func(q Quorum) bool { return !q.Lone() }) {
+		// A server that is shutting down on its turn still counts as up.
+		m.ask(&c.quorum, Action{Verb: ReadSlots, Slot: SlotNote{Group: ServersGroup, Namespace: m.settings.Namespace, NodeID: m.nodeID}})
+		return false
+	}
+	danger := ""
+	switch {
+	case result.Holders != "":
+		danger = "another server is on its turn: " + result.Holders
+	case !errors.Is(result.Err, drain.ErrRefused) || result.Action.Verb == ReadQuorums:
+		danger = quorumDanger(result)
+	}
 	if danger == "" {
 		return ok
 	}

@@ -13,6 +13,10 @@ const (
 	quorumRetry = 2 * time.Second
 )
 
+// ServersGroup has one slot, which a server's reboot takes beside its own group's.
+// No setting and no node pool can have this name.
+const ServersGroup = "~servers"
+
 // Quorum is the state of the servers of a system in which this host has a vote.
 type Quorum struct {
 	// System is "Nomad" or "Consul".
@@ -56,9 +60,9 @@ func (t *turn) serversKnown() (bool, error) {
 
 // serversNoted is serversKnown for a notice, which nothing refuses.
 func (t *turn) serversNoted() (bool, error) {
-	result, ok := t.ask(&t.e.asker, Action{Verb: ReadQuorums})
+	result, ok, err := t.query(t.e, Action{Verb: ReadQuorums})
 	t.server = len(result.Quorums) > 0
-	return ok, nil
+	return ok || err != nil, nil
 }
 
 // quorumDanger says why the other servers may not be able to do without this one. A lone one has none to wait for.

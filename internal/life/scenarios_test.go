@@ -14,7 +14,13 @@ import (
 // calmHost is in service, and nothing happens to it but what the test does.
 func calmHost(t *testing.T) *host {
 	t.Helper()
-	w := &world{slots: variables{}, rand: rand.New(rand.NewPCG(1, 0)), seen: map[string]int{}, slowest: 50 * time.Millisecond, calm: true}
+	return seededCalmHost(t, 1)
+}
+
+// seededCalmHost is for a race, which the order of the answers decides.
+func seededCalmHost(t *testing.T, seed uint64) *host {
+	t.Helper()
+	w := &world{slots: variables{}, rand: rand.New(rand.NewPCG(seed, 0)), seen: map[string]int{}, slowest: 50 * time.Millisecond, calm: true}
 	h := w.addHost("a")
 	h.pinned = false
 	w.run(10 * time.Second)

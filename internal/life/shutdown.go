@@ -110,6 +110,9 @@ func (m *Machine) watchShutdown() {
 }
 
 func (m *Machine) callOffShutdown() {
+	if m.draining() {
+		m.noteLate()
+	}
 	if terms, wanted := m.noticeTerms(); wanted && m.draining() {
 		m.begin(m.now.At, "", terms)
 	} else {

@@ -263,6 +263,8 @@ func (h *host) perform(action life.Action) (result life.Result) {
 			// The first half of a resume, which leaves the node out if it is cut off.
 			h.operator = max(h.operator, maybe)
 		}
+	case life.AmendDrain:
+		h.startDrain(action.Order)
 	case life.MakeEligible, life.MakeIneligible:
 		h.crossesOperator()
 		result.Err = h.setEligible(action.Verb == life.MakeEligible)

@@ -14,6 +14,8 @@ type Stayer struct {
 	Alloc drain.Ref `json:"alloc"`
 	// Started tells its run before the reboot, which the servers may still show, from the next.
 	Started int64 `json:"started,omitempty"`
+	// Boot is the one in which it first stayed. A later reboot that is given up leaves it owed.
+	Boot string `json:"boot,omitempty"`
 }
 
 // stayers is the wait for that work. The fleet slot is kept until it runs again.
@@ -51,18 +53,24 @@ func (m *Machine) noteStayers() {
 	for _, ref := range refs {
 		// One that never started owes no second start.
 		if alloc, _ := m.present(ref.ID); !alloc.Unstarted {
+			boot := m.boot
+			if i := slices.IndexFunc(m.mem.Stayed, func(s Stayer) bool { return s.Alloc.ID == ref.ID }); i >= 0 {
+				boot = m.mem.Stayed[i].Boot
+			}
 			others := slices.DeleteFunc(slices.Clone(m.mem.Stayed), func(s Stayer) bool { return s.Alloc.ID == ref.ID })
-			m.mem.Stayed = append(others, Stayer{ref, alloc.Started})
+			m.mem.Stayed = append(others, Stayer{ref, alloc.Started, boot})
 		}
 	}
 }
 
 func (m *Machine) awaitStayers() {
 	s, slot := &m.stayers, m.mem.Slot
-	if !slot.Held() || (slot.Boot == m.boot && !m.rebooting()) {
+	if !slot.Held() {
 		m.mem.Stayed = nil
+	} else if !m.rebooting() {
+		m.mem.Stayed = slices.DeleteFunc(slices.Clone(m.mem.Stayed), func(s Stayer) bool { return s.Boot == m.boot })
 	}
-	if node, _ := m.rules.Node(); len(m.mem.Stayed) == 0 || slot.Boot == m.boot || !inService(node) || m.rules.Freshness().Read == 0 {
+	if node, _ := m.rules.Node(); len(m.mem.Stayed) == 0 || m.rebooting() || !inService(node) || m.rules.Freshness().Read == 0 {
 		*s = stayers{}
 		return
 	}

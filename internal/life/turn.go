@@ -140,6 +140,10 @@ func (t *turn) slotTaken() (bool, error) {
 		}
 		return false, nil
 	}
+	// A claim that meets a pause would release the slot that a notice has just taken.
+	if e.forNotice == "" && e.call == nil && t.noticeNeedsSlot() && !t.dueOrWake(e.since.Add(t.SlotWait)) {
+		return false, nil
+	}
 	for {
 		action := Action{Verb: TakeSlot, Slot: t.mem.Slot, NodeName: t.Node.Name, Purpose: "drain", HeedsPause: heedsPause}
 		if t.full != 0 {
@@ -171,12 +175,15 @@ func (t *turn) slotTaken() (bool, error) {
 		}
 		t.full, t.pausedIn, t.tried = result.Index, result.PausedIn, true
 		t.tell(codeSlotWait, waitingForSlot+t.waitsFor)
+		if e.forNotice == "" && t.noticeNeedsSlot() {
+			return false, nil
+		}
 	}
 }
 
 func (t *turn) holdSlot() {
 	note := &t.mem.Slot
-	t.granted, t.took = true, !note.Held() || note.Spare
+	t.granted, t.took = true, t.took || !note.Held() || note.Spare
 	note.HeldSince, note.Spare = cmp.Or(note.HeldSince, t.now.Wall), false
 	waited := note.HeldSince.Sub(note.WaitingSince).Round(100 * time.Millisecond)
 	t.Say(notice(codeSlotTaken, fmt.Sprintf("took a fleet slot in group %s after waiting %s", note.Group, waited)))

@@ -27,6 +27,7 @@ type Verb string
 const (
 	ReadNode       Verb = "read-node"       // Node
 	EndDrain       Verb = "end-drain"       // Eligible, Meta
+	AmendDrain     Verb = "amend-drain"     // Order
 	MakeEligible   Verb = "make-eligible"   // Nomad refuses it during a drain
 	MakeIneligible Verb = "make-ineligible" // stops nothing
 	Inquire        Verb = "inquire"         // Job; Group
@@ -62,6 +63,7 @@ type Action struct {
 
 	Eligible          bool
 	Meta              map[string]string
+	Order             drain.Order
 	Job               drain.Ref
 	Slot              SlotNote
 	NodeName, Purpose string
@@ -106,7 +108,10 @@ const (
 	slotLane
 )
 
-var lanes = map[Verb]lane{EndDrain: nodeLane, MakeEligible: nodeLane, MakeIneligible: nodeLane, TakeSlot: slotLane, FreeSlot: slotLane, PauseRoll: slotLane}
+var lanes = map[Verb]lane{
+	EndDrain: nodeLane, AmendDrain: nodeLane, MakeEligible: nodeLane, MakeIneligible: nodeLane,
+	TakeSlot: slotLane, FreeSlot: slotLane, PauseRoll: slotLane,
+}
 
 // call is one action, from its issue to its result.
 type call struct{ result *Result }
