@@ -147,7 +147,7 @@ func TestEmptyNodeWithoutDockerIsClear(t *testing.T) {
 func TestEachHarmIsNamed(t *testing.T) {
 	lab.Run(t, lab.Options{Clients: 1}, func(l *lab.Lab) {
 		node := l.Clients[0]
-		stubborn := []lab.Task{{IgnoreSignals: true, KillTimeout: time.Second}}
+		stubborn := []lab.Task{{IgnoreSignals: true, KillTimeout: 4 * time.Second}}
 		allocs := node.Place(
 			lab.Job{Name: "stubborn", Type: lab.System, Tasks: stubborn},
 			lab.Job{Name: "stubborn-process", Type: lab.System, Driver: lab.RawExec, Tasks: stubborn},

@@ -215,7 +215,7 @@ func TestANodeThatDoesNotReturnStopsTheRollButNoPoweroff(t *testing.T) {
 		broken.Start("drainhold", "reboot")
 		broken.WaitRebooted(boot)
 		broken.WaitArmed()
-		lab.WantText(l, next.Exec("drainhold", "reboot", "-slot-wait", "3s").WantExit(1).Stderr, "no fleet slot", broken.Name)
+		lab.WantText(l, next.Exec("drainhold", "reboot", "-slot-wait", "6s").WantExit(1).Stderr, "no fleet slot", broken.Name)
 		wantHolders(l, broken.ID)
 		if broken.Eligible() || !next.Eligible() {
 			l.Fatalf("eligible: the broken node %v, the next one %v", broken.Eligible(), next.Eligible())

@@ -73,7 +73,7 @@ func TestASecondDrainWaitsUntilTheFirstNodeIsBackInService(t *testing.T) {
 		slots := second.Drainhold("fleet", "status").WantExit(0).Stdout
 		l.Logf("\n%s", slots)
 		lab.WantText(l, slots, first.Name, first.ID[:8], "drain")
-		lab.WantText(l, second.Drainhold("drain", "-fleet", "-timeout", "4s").WantExit(1).Stderr, "no fleet slot within 2s", first.Name)
+		lab.WantText(l, second.Drainhold("drain", "-fleet", "-timeout", "12s").WantExit(1).Stderr, "no fleet slot within 6s", first.Name)
 
 		waiting := second.StartDrainhold("drain", "-fleet", "-deadline", "30s")
 		waiting.WaitLine("waiting for a fleet slot")

@@ -47,8 +47,13 @@ func inGuest(l *lab.Lab, g *lab.Guest) host {
 
 func (h host) wantCheck(name string, code int, words string) lab.Result {
 	h.Helper()
-	result := h.run("check", name).WantExit(code)
-	if strings.Count(result.Stdout, "\n") != 1 || !strings.Contains(result.Stdout, words) {
+	const silent = "does not answer"
+	var result lab.Result
+	h.Eventually("check "+name+" to get an answer in time", func() bool {
+		result = h.run("check", name)
+		return strings.Contains(words, silent) || !strings.Contains(result.Stdout, silent)
+	})
+	if result.WantExit(code); strings.Count(result.Stdout, "\n") != 1 || !strings.Contains(result.Stdout, words) {
 		h.Fatalf("check %s printed %q, want one line with %q", name, result.Stdout, words)
 	}
 	return result

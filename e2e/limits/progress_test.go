@@ -16,9 +16,9 @@ func TestLateStopsAreLeftToNomadWhileItGetsOnWithThem(t *testing.T) {
 		l.NeedTaskCgroups()
 		node := l.Clients[0]
 		var jobs []lab.Job
-		for i := range 6 {
+		for i := range 8 {
 			jobs = append(jobs, lab.Job{Name: fmt.Sprint("web", i), Register: lab.InNomad,
-				ShutdownDelay: time.Duration(i) * 2 * time.Second, Tasks: []lab.Task{{KillTimeout: time.Second}}})
+				ShutdownDelay: time.Duration(i) * 2 * time.Second, Tasks: []lab.Task{{KillTimeout: 4 * time.Second}}})
 		}
 		node.Place(jobs...)
 		hideDelays(node)

@@ -47,7 +47,7 @@ func TestSlowGroupsStartEarlyAndTheOthersKeepTheirPace(t *testing.T) {
 		story := l.ReadStory(result)
 		story.Want(drain.KindHarm, "delay_cut")
 		web := signalledAt(l, node.Node, "web")
-		if replacement := l.Events().Node(l.Clients[1].Name).Job("web").Kind(lab.Started)[0]; web[1].Sub(replacement.Time) < minHealthy/2 {
+		if replacement := l.Events().Node(l.Clients[1].Name).Job("web").Kind(lab.Started)[0]; web[1].Sub(l.LaunchedAt(replacement)) < minHealthy/2 {
 			t.Errorf("web's second instance was stopped before the first one's replacement was healthy:\n%s", story)
 		}
 		if slices.ContainsFunc(story.Find(drain.KindRequest, "stop"), func(e drain.Event) bool { return e.Alloc.Job == "web" }) {

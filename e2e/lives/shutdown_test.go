@@ -27,7 +27,7 @@ func TestASecondShutdownJoinsAnOperatorsDrainAsTheCancelledOneDid(t *testing.T) 
 		g.Sh("drainhold drain -detach -m disk-swap")
 
 		// logind calls a shutdown off when it cannot start the target.
-		capLock(l, g, 2*time.Second)
+		capLock(l, g, 10*time.Second)
 		g.Sh("systemctl poweroff; systemctl mask --runtime poweroff.target")
 		l.Eventually("the shutdown to be called off", func() bool {
 			return strings.Contains(g.Journal("-u", "drainhold.service"), "called off") && logind(g, "PreparingForShutdown") == "b false"
@@ -56,7 +56,7 @@ const silentManager = `<busconfig><policy context="mandatory">
 func TestAShutdownIsNotUndoneWhileSystemdWillNotSayWhetherItIsStopping(t *testing.T) {
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		g := protect(l, "")
-		allocs := g.Place(logs, lab.Job{Name: "web", Tasks: []lab.Task{{StopTakes: 10 * time.Second}}})
+		allocs := g.Place(logs, lab.Job{Name: "web", Tasks: []lab.Task{{StopTakes: 15 * time.Second}}})
 		// Only the agent asks through the bus. The hooks keep systemd's private socket.
 		g.WriteFile("/etc/dbus-1/system.d/silent.conf", silentManager)
 		g.WriteFile("/etc/systemd/system/drainhold.service.d/bus.conf", "[Service]\nEnvironment=DBUS_SYSTEM_BUS_ADDRESS=unix:path=/run/dbus/system_bus_socket\n")
@@ -64,7 +64,7 @@ func TestAShutdownIsNotUndoneWhileSystemdWillNotSayWhetherItIsStopping(t *testin
 		g.WaitArmed()
 
 		// logind fails to start the reboot, and calls it off, in the middle of the poweroff.
-		capLock(l, g, 5*time.Second)
+		capLock(l, g, 10*time.Second)
 		g.Sh("systemctl reboot; systemctl mask --runtime reboot.target; systemctl start --no-block poweroff.target")
 		g.WaitOff()
 

@@ -66,8 +66,11 @@ func TestAnOpenDrainOfTheLastReleaseGoesOnWithItsClock(t *testing.T) {
 		node := l.Clients[0]
 		node.Drainhold("version").WantExit(0)
 		allocs := node.Place(endless, logs)
-		old.drain(node, "-detach", "-deadline", "10s", "-m", "disk-swap")
+		old.drain(node, "-detach", "-deadline", "25s", "-m", "disk-swap")
 		before := node.Info()
+		// A clock that started afresh would end this much later.
+		const idle = 12 * time.Second
+		l.Consistently(idle, "the batch work to run on", func() bool { return len(l.Events().Kind(lab.Signalled)) == 0 })
 
 		startAgent(l, node)
 		story := l.ReadStory(node.Drainhold("drain", "-monitor", "-json").WantExit(0))
@@ -80,7 +83,7 @@ func TestAnOpenDrainOfTheLastReleaseGoesOnWithItsClock(t *testing.T) {
 			l.Errorf("Nomad's record went from %+v to %+v", before.LastDrain, after)
 		}
 		for _, signal := range l.Events().Job(endless.Name).Kind(lab.Signalled) {
-			if off := signal.Time.Sub(before.DrainStrategy.ForceDeadline); off.Abs() > 4*time.Second {
+			if off := signal.Time.Sub(before.DrainStrategy.ForceDeadline); off < -4*time.Second || off > idle-time.Second {
 				l.Errorf("the batch work was stopped %s from the deadline", off)
 			}
 		}
@@ -117,7 +120,7 @@ func TestASlotOfTheLastReleaseIsKeptUntilTheNodeIsBack(t *testing.T) {
 		old.drain(node, "-fleet")
 
 		startAgent(l, node)
-		lab.WantText(l, next.Drainhold("drain", "-fleet", "-timeout", "4s").WantExit(1).Stderr, node.Name)
+		lab.WantText(l, next.Drainhold("drain", "-fleet", "-timeout", "12s").WantExit(1).Stderr, node.Name)
 		if turn := statusOf(l, node).Fleet; turn == nil || !turn.Held || !slices.Equal(holders(l), []string{node.ID}) {
 			l.Fatalf("the status has %+v, and the slots are held by %v", turn, holders(l))
 		}

@@ -84,7 +84,7 @@ func TestDrainOutlivesTheAgent(t *testing.T) {
 func TestHoldOutlivesACrashOfItsHook(t *testing.T) {
 	lab.Run(t, guestsOnly, func(l *lab.Lab) {
 		guest := protect(l, "")
-		allocs := place(l, guest, job("web", lab.Service, 4*time.Second), job("logs", lab.System, 0))
+		allocs := place(l, guest, job("web", lab.Service, slowStop), job("logs", lab.System, 0))
 
 		guest.Sh("systemctl stop drainhold; systemctl start --no-block poweroff.target")
 		await(l, "web", lab.Signalled)
@@ -153,7 +153,7 @@ func TestBrokenConfigurationDrainsWithTheLastGoodSettings(t *testing.T) {
 		allocs := place(l, guest, job("web", lab.Service, 0))
 		guest.WriteFile(configFile, `shutdown { timeout = `)
 		guest.Sh("systemctl restart drainhold")
-		wantLog(l, guest, agentUnit, "the last good settings are in use")
+		awaitLog(l, guest, agentUnit, "the last good settings are in use")
 
 		// The hook reads the file for itself.
 		guest.Sh("systemctl stop drainhold; systemctl poweroff")

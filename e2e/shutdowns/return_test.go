@@ -107,7 +107,7 @@ func TestPowerCutInTheMiddleOfADrainForcesNothingAfterBoot(t *testing.T) {
 		if signals := l.Events().Kind(lab.Signalled); guest.Info().Drain || len(signals) > 0 {
 			l.Errorf("draining: %t; signalled: %v", guest.Info().Drain, signals)
 		}
-		wantLog(l, guest, agentUnit, "the host went down before the drain had ended")
+		awaitLog(l, guest, agentUnit, "the host went down before the drain had ended")
 	})
 }
 
@@ -128,7 +128,7 @@ func TestForcedPoweroffIsReportedAndItsLeftoversCleared(t *testing.T) {
 		guest.Boot()
 		awaitLog(l, guest, agentUnit, "the last shutdown was not held")
 		l.Eventually("the leftover to go", func() bool { return len(guest.Containers()) == 0 })
-		wantLog(l, guest, agentUnit, "clearing a leftover")
+		awaitLog(l, guest, agentUnit, "clearing a leftover")
 		wantUntouched(l, guest)
 	})
 }

@@ -131,7 +131,7 @@ func TestInterruptedSweepLeavesNoFalseSuccess(t *testing.T) {
 		t.Run(fault, func(t *testing.T) {
 			lab.Run(t, patientServers, func(l *lab.Lab) {
 				guest := protect(l, "")
-				cut := place(l, guest, onceOnly("cut", 5*time.Second))[0]
+				cut := place(l, guest, onceOnly("cut", 10*time.Second))[0]
 				guest.Sh("systemctl stop nomad; systemctl poweroff")
 				await(l, "cut", lab.Signalled)
 

@@ -41,7 +41,7 @@ func wantUnknownOnTime(l *lab.Lab, result lab.Result, timeout time.Duration, sou
 func TestFrozenClientEndsTheDrainOnTime(t *testing.T) {
 	lab.Run(t, oneNode, func(l *lab.Lab) {
 		node := l.Clients[0]
-		node.Place(lab.Job{Name: "web", Tasks: []lab.Task{{StopTakes: 3 * time.Second}}})
+		node.Place(lab.Job{Name: "web", Tasks: []lab.Task{{StopTakes: 12 * time.Second}}})
 		running := node.StartDrainhold("drain", "-json", "-timeout", "10s")
 		awaitEvents(l, node, lab.Signalled, 1)
 

@@ -18,8 +18,7 @@ var slowToBeHealthy = lab.Job{Name: "web", Count: 2, MinHealthy: 7 * time.Second
 func wantPacingKept(l *lab.Lab, node *lab.Client) {
 	l.Helper()
 	replaced, signalled := l.Events().Node(l.Clients[1].Name).Kind(lab.Started), l.Events().Node(node.Name).Kind(lab.Signalled)
-	// A task records its start a little after Nomad has begun to count.
-	if wait := signalled[1].Time.Sub(replaced[0].Time); wait < slowToBeHealthy.MinHealthy-time.Second {
+	if wait := signalled[1].Time.Sub(l.LaunchedAt(replaced[0])); wait < slowToBeHealthy.MinHealthy-time.Second {
 		l.Errorf("the second allocation was stopped %s after the first replacement started", wait)
 	}
 }

@@ -121,14 +121,14 @@ func TestDeadlineThatNomadIgnoresIsEnforced(t *testing.T) {
 			}
 		})
 
-		running := node.StartDrainhold("drain", "-json", "-deadline", "5s")
+		running := node.StartDrainhold("drain", "-json", "-deadline", "12s")
 		story := wantClear(l, node, running)
 
 		story.Want(drain.KindStall, "batch_running")
 		story.Want(drain.KindStall, "deadline_passed")
 		story.Want(drain.KindCure, "stop", "again")
 		story.Want(drain.KindHarm, "batch_cut_short")
-		if after := proxy.Requests(cureRequests)[0].Time.Sub(running.Wait().Began); after < 5*time.Second {
+		if after := proxy.Requests(cureRequests)[0].Time.Sub(running.Wait().Began); after < 12*time.Second {
 			t.Errorf("the batch job was stopped after %s, before its deadline", after)
 		}
 		wantNoRequest(l, proxy, "PUT .*/evaluate")

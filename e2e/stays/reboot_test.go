@@ -132,7 +132,7 @@ func TestRebootRefusesForPinnedWorkUnlessDowntimeIsAllowed(t *testing.T) {
 		guest.Env = []string{"NOMAD_TOKEN=" + tokenWith(l, "drainhold")}
 		guest.InstallDrainhold()
 		boot, web := guest.BootID(), shape("web", lab.Service, 2)
-		web.MinHealthy, web.Tasks = time.Second, []lab.Task{{StopTakes: time.Second}}
+		web.MinHealthy, web.Tasks = 4*time.Second, []lab.Task{{StopTakes: time.Second}}
 
 		// The released policy does not show that the other node is full.
 		l.Clients[0].Place(shape("ballast", lab.Service, 1, memory(overHalf)))

@@ -53,7 +53,7 @@ func pacedDrain(l *lab.Lab, node *lab.Client) {
 	wantStoppedLast(l, node, "logs")
 
 	signals, moved := l.Events().Job("api").Kind(lab.Signalled), l.Events().Job("api").Node(l.Clients[1].Name).Kind(lab.Started)
-	if len(signals) != 2 || len(moved) == 0 || signals[1].Time.Before(moved[0].Time) {
+	if len(signals) != 2 || len(moved) == 0 || signals[1].Time.Before(l.LaunchedAt(moved[0])) {
 		l.Errorf("the second instance did not wait for the first one's replacement: %v", l.Events().Job("api"))
 	}
 	if events := l.Events().Alloc(batch.ID); len(events.Kind(lab.Signalled)) > 0 || len(shown.Last().Verdict.Harms) > 0 {

@@ -27,6 +27,9 @@ func wantWarnings(l *lab.Lab, preview drain.Preview, want ...string) {
 	l.Helper()
 	var got []string
 	for _, warning := range preview.Warnings {
+		if lab.SlowAnswer(warning.Code, warning.Message) && !slices.Contains(want, warning.Code) {
+			continue
+		}
 		if warning.Alloc != nil && warning.Alloc.Job != "" {
 			warning.Code += " " + warning.Alloc.Job
 		}

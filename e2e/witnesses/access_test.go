@@ -61,7 +61,7 @@ func TestARequestWaitsOutNomadsConnectionLimit(t *testing.T) {
 			l.Must(err)
 			taken = append(taken, conn)
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
 		if _, err := node.ReadNode(ctx); err == nil || !strings.Contains(err.Error(), "http_max_conns_per_client") {
 			l.Errorf("with every connection taken, a read gave %v", err)

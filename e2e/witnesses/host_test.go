@@ -42,7 +42,7 @@ func TestForgottenTasksDaemonIsEndedAndBystandersAreNot(t *testing.T) {
 		node, labtask := l.Clients[0], l.Path("bin", "labtask")
 		task := labtask + " -events=" + l.Path("shared", "events")
 		forker := func(name string) lab.Job {
-			return lab.Job{Name: name, Tasks: brisk, Edit: func(job *nomad.Job) {
+			return lab.Job{Name: name, Edit: func(job *nomad.Job) {
 				job.TaskGroups[0].Tasks[0].SetConfig("command", "/bin/sh").
 					SetConfig("args", []string{"-c", "setsid --fork " + task + " -ignore-signals; exec " + task})
 			}}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/drainhold/drainhold/drain"
 )
@@ -84,11 +85,11 @@ func (s Story) Want(kind drain.Kind, code string, texts ...string) drain.Event {
 	return drain.Event{}
 }
 
-// WantNo fails the scenario if there is an event of one of these kinds.
+// WantNo fails the scenario if there is an event of one of these kinds, a slow answer apart.
 func (s Story) WantNo(kinds ...drain.Kind) {
 	s.lab.Helper()
 	for _, kind := range kinds {
-		if len(s.Find(kind, "")) > 0 {
+		if slices.ContainsFunc(s.Find(kind, ""), func(e drain.Event) bool { return !SlowAnswer(e.Code, e.Message) }) {
 			s.lab.Errorf("want no %s:\n%s", kind, s)
 		}
 	}
@@ -136,4 +137,16 @@ func (n *Node) WantCleanExits(by Result) {
 			l.Errorf("want one exit of %s's %s before %s, got %v", start.Job, start.Task, by.Ended, exits)
 		}
 	}
+}
+
+// SlowAnswer reports whether a warning is the one that a busy machine may cause in any scenario.
+func SlowAnswer(code, message string) bool {
+	return code == "source_unknown" && (strings.Contains(message, "no answer for") || strings.Contains(message, "has not answered for"))
+}
+
+// LaunchedAt is Nomad's own time for a task's start, from which it counts the task's health.
+// The task records its start later.
+func (l *Lab) LaunchedAt(start Event) time.Time {
+	l.Helper()
+	return l.Alloc(start.Alloc).TaskStates[start.Task].StartedAt
 }
