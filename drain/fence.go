@@ -76,7 +76,10 @@ func (r *run) steerFence() bool {
 		default:
 			r.becomeUnmarked()
 		}
-		r.becomeUnderWay()
+		if r.becomeUnderWay(); r.choosesAgain {
+			r.choosesAgain, r.Planned = false, false
+			r.wakeAt(r.now + 1)
+		}
 		if (r.Fence.Holds(n) && !r.Fence.Seen) || (r.Fence.Index == 0 && n.Mark == r.ID && n.Toggles == 0) {
 			r.Fence = Fence{DrainStarted: n.DrainStarted, Index: n.Index, Seen: true}
 		}

@@ -80,9 +80,14 @@ func (m *Machine) keepsFor(source Source, t *tracked) bool {
 	if source.Advisory || !m.concerns(source, t) || t.goneFrom(source) {
 		return false
 	}
-	f := t.findings[source.Name]
 	// The servers clean up only after an allocation whose end they have seen, and a search of them may be narrowed.
-	return !source.findsAll() || (!source.Local && !t.Status.Final()) || (f != nil && f.leftSince != 0)
+	return !source.findsAll() || (!source.Local && !t.Status.Final()) || t.seenLeft(source)
+}
+
+// seenLeft reports whether a witness has seen a leftover, and has yet to see it go.
+func (t *tracked) seenLeft(source Source) bool {
+	f := t.findings[source.Name]
+	return f != nil && f.leftSince != 0
 }
 
 // dropOldest makes room, and keeps for longest those with a known leftover.

@@ -40,6 +40,8 @@ type nodeOrders struct {
 	nudged bool
 	// early is set if the first was sent before the list had been read.
 	early bool
+	// choosesAgain is set if the plan was made before such a request had made the node ineligible.
+	choosesAgain bool
 }
 
 // wish is the part of a drain's state that an order carries to Nomad.
@@ -278,6 +280,8 @@ func (r *run) followTerms(nodeChanged bool) {
 	// The same deadline, sent again, starts afresh.
 	restarted := nodeChanged && r.onTheirTerms() && terms.Deadline > 0 && !r.nudged &&
 		r.nodeRead.gotAt.Add(min(terms.Deadline, terms.Left)) > r.ForceAt.Add(nomadForcesWithin)
+	// Terms that are given back may be ones that we know.
+	restarted = restarted || (r.onTheirTerms() && terms.Deadline == 0 && r.ForceAt != Never)
 	if (r.policy().nomadExits && r.node.ExitDrain) || (slices.Contains(r.KnownDeadlines, terms.Deadline) && !restarted) {
 		return
 	}

@@ -102,6 +102,8 @@ func (r *run) chooseMethod() bool {
 		r.once(Event{Kind: KindNotice, Code: codeSparing, Message: "moving the work without Nomad's drainer, because " + why})
 	case fenced && !r.node.Eligible:
 		r.stopSparing()
+	case fenced:
+		r.choosesAgain = true
 	}
 	return true
 }

@@ -242,6 +242,8 @@ func (w *world) playOnAgent(in input) {
 		for _, row := range w.machine.Snapshot(w.now).Rows {
 			w.logf("%s waits for: %s", row.Ref, row.WaitsFor)
 		}
+	case "count-calls":
+		w.logf("calls to other hosts so far: %d", w.asked)
 	case "check":
 		w.logf("%s", w.drained())
 	case "after-boot":

@@ -130,7 +130,7 @@ func (m *Machine) question(source Source) (query Query, pause time.Duration) {
 	for _, t := range m.sorted {
 		wait, open := m.openQuestion(source, t)
 		switch {
-		case open && !prompt && (source.Advisory || (source.findsAll() && !t.listed && t.Status.Final())):
+		case open && !prompt && (source.Advisory || (source.findsAll() && !t.listed && (t.Status.Final() || t.seenLeft(source)))):
 			continue
 		case open && prompt:
 			pause = min(pause, wait)

@@ -179,3 +179,35 @@ func TestASlotKeptForMissingWorkOutlastsATurnThatIsGivenUp(t *testing.T) {
 		})
 	}
 }
+
+func TestTermsThatAreGivenBackDoNotCrossTheNodesReturn(t *testing.T) {
+	for seed := range uint64(100) {
+		h := seededCalmHost(t, seed)
+		h.pinned, h.slowest = true, time.Second
+		notice := h.give(life.HostReboot, 3*time.Minute, false)
+		h.run(20 * time.Second)
+		h.startDrain(drain.Order{Deadline: time.Hour})
+		h.run(10 * time.Second)
+		h.withdraw(notice)
+		h.run(time.Minute)
+		h.want(t, h.node.Eligible, "a node that is back")
+	}
+}
+
+func TestACommandThatFollowsADrainTakesUpTheTermsThatAreGivenBack(t *testing.T) {
+	for seed := range uint64(50) {
+		h := seededCalmHost(t, seed)
+		h.pinned, h.slowest = true, time.Second
+		h.startDrain(drain.Order{Message: "bad disk"})
+		h.run(3 * time.Second)
+		ask := life.Ask{ID: h.newID(), At: h.moment().At, Node: *h.view().Node}
+		h.do(func(a *agent) { a.Drain(ask) })
+		h.run(5 * time.Second)
+		h.shutDown()
+		h.run(h.within(1500 * time.Millisecond))
+		h.callOffShutdown()
+		h.run(3 * time.Minute)
+		_, running := h.currentDrain()
+		h.want(t, running && h.wanted(drain.Service) >= 0, "a drain that still waits for the service")
+	}
+}

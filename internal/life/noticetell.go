@@ -1,7 +1,6 @@
 package life
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -91,7 +90,7 @@ func (m *Machine) serversCanSpare(c *noticeCalls) bool {
 	switch {
 	case result.Holders != "":
 		danger = "another server is on its turn: " + result.Holders
-	case !errors.Is(result.Err, drain.ErrRefused) || result.Action.Verb == ReadQuorums:
+	case !result.Final || result.Action.Verb == ReadQuorums:
 		danger = quorumDanger(result)
 	}
 	if danger == "" {
