@@ -47,11 +47,12 @@ func (r *run) mayYetStay(workloads []*tracked) bool {
 // moveByHand stops what is due. Each job's room is forecast alone, so precious work
 // goes one group at a time and before the rest, on a forecast that saw the last placement.
 func (r *run) moveByHand(allocs []*tracked) {
-	held := false
+	// Once precious work is past its deadline it holds back only what still has time.
+	held, placing := false, false
 	for _, t := range allocs {
 		if t.listed && t.wanted() && (t.Marked || r.stopSent(t)) {
 			r.notePlacing(t, r.now)
-			held = held || (r.precious(t) && !r.due(t))
+			held, placing = held || (r.precious(t) && !r.due(t)), placing || r.precious(t)
 		}
 		if t.batch() && t.unmoved() && r.due(t) && r.takesDowntime() && r.againstKeeping() != "" {
 			r.tellIfUnkept(t)
@@ -68,7 +69,7 @@ func (r *run) moveByHand(allocs []*tracked) {
 			pastDeadline := r.due(waiting[0])
 			if due := r.dueOf(waiting, pastDeadline); precious {
 				held = r.movePrecious(waiting, due, held, pastDeadline) || held
-			} else if !held {
+			} else if !held && (pastDeadline || !placing) {
 				r.stopDue(waiting[:due], pastDeadline)
 			}
 		}

@@ -110,6 +110,7 @@ func (r *run) takeOrAdopt() {
 			text += "; the flags that would change it are not applied"
 		}
 		r.Request.IgnoreSystem = r.theyIgnoreSystem()
+		r.wakeAt(r.now + 1)
 	}
 	r.once(Event{Kind: KindNotice, Code: codeAdopted, Message: text})
 	r.Request.Message = ""
@@ -224,10 +225,11 @@ func (r *run) steerDrain() bool {
 }
 
 // undoneSinceSent reports whether someone has called off a drain since the last request left.
-// One that Nomad had already completed is called off by making the node eligible.
+// A fence, or one that Nomad had already completed, is called off by making the node eligible.
 func (r *run) undoneSinceSent() bool {
 	n := r.node
-	return !n.Draining && ((r.Uncancelled && n.Cancelled) || (r.NewFrom != 0 && n.DrainStarted >= r.NewFrom && n.Eligible))
+	wasOut := r.BehindFence || (r.NewFrom != 0 && n.DrainStarted >= r.NewFrom)
+	return !n.Draining && ((r.Uncancelled && n.Cancelled) || (wasOut && n.Eligible))
 }
 
 // bearsOurMark allows for drain_on_shutdown, which overwrites the metadata.
@@ -332,7 +334,7 @@ func (r *run) order(deadline time.Duration) {
 	r.keepOwnersTerms()
 	// Our own ending of a drain shows as a cancellation, perhaps only later.
 	r.ordered, r.Uncancelled = r.wants(), !r.node.Cancelled && r.calls[endKey] == nil
-	r.NewFrom = r.node.DrainStarted + 1
+	r.NewFrom, r.BehindFence = r.node.DrainStarted+1, r.Fence.Index != 0 && !r.node.Eligible
 	r.expectDeadline(deadline)
 	r.issue(orderKey, Action{Order: order})
 }

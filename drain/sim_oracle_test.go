@@ -312,7 +312,7 @@ func (w *world) checkAction(action drain.Action) {
 	if w.cancelledAt > w.orderedAt && w.orderedAt != 0 && w.cancelledAt < w.readAt && !w.shutdown {
 		w.fail("cancelled drain fought", "%s", action.Verb)
 	}
-	early := a != nil && w.now < w.mayForceAt(w.allowance(a))
+	early := a != nil && w.now < w.mayForceAt(w.allowance(a)) && !w.misread()
 	if action.Verb == drain.Stop && early && !a.record.Marked {
 		a.stoppedInTurn = true
 	}
@@ -358,14 +358,15 @@ func (w *world) checkClearing(a *alloc, action drain.Action) {
 	}
 }
 
+// misread reports whether a wrong clock makes someone else's deadline look nearer than it is.
+func (w *world) misread() bool { return w.theirsAt != 0 && w.skew < -30*second && w.shutdown }
+
 func (w *world) checkOrder(order drain.Order) {
 	at := w.now.Add(max(order.Deadline, 0))
 	outrun := slices.ContainsFunc(w.allocs, func(a *alloc) bool {
 		return a.job.workload() && a.wanted() && !a.record.Marked && at < w.mayForceAt(max(w.allowance(a), w.unstoppable()))
 	})
-	// A wrong clock makes someone else's deadline look nearer than it is.
-	misread := w.theirsAt != 0 && w.skew < -30*second && w.shutdown
-	if outrun && !misread && order.Deadline != 0 {
+	if outrun && !w.misread() && order.Deadline != 0 {
 		w.fail("pacing outrun", "a deadline of %s is too early", order.Deadline)
 	}
 	if order.Mark != "" && w.node.Draining && w.node.Mark == "" && !w.node.ExitDrain && w.theirsAt < w.readAt && w.flaky == 0 {

@@ -40,7 +40,9 @@ func (w *world) takesDowntime() bool {
 func (w *world) givesUp() bool {
 	q := w.state.Request
 	return q.Reboot && !q.AllowDowntime && !q.Shutdown &&
-		slices.ContainsFunc(w.jobs, func(j *job) bool { return j.noRoom || (j.spec.MigratesDisk && w.diskFull) || w.places > 0 })
+		slices.ContainsFunc(w.jobs, func(j *job) bool {
+			return j.noRoom || (j.spec.MigratesDisk && w.diskFull) || (j.spec.StickyDisk && !j.spec.MigratesDisk) || w.places > 0
+		})
 }
 
 func (w *world) said(code string, a *alloc) bool {

@@ -22,7 +22,8 @@ func (r *run) stopInOrder(tiers []tier) {
 	r.once(Event{Kind: KindStage, Stage: Workloads, Message: "stage: workloads"})
 	r.stopWorkloads(tiers[0].allocs)
 	r.noteStaying()
-	earlierDone := allConfirmed(tiers[0].allocs)
+	// A workload may have been placed until the node was taken out.
+	earlierDone := allConfirmed(tiers[0].allocs) && (r.Stage != Workloads || r.readSince(r.orderedAt))
 	for i := 1; i < len(tiers); i++ {
 		tier := tiers[i]
 		// A volume that is still staged needs its plugin.

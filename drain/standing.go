@@ -62,7 +62,10 @@ func (s *State) becomeTheirs() { s.Owned, s.Adopted, s.Begun = false, true, true
 func (s *State) becomeAmended()  { s.Adopted = true }
 func (s *State) becomeUnmarked() { s.Owned = false }
 
-func (s *State) becomeUntold()   { s.Sent, s.Begun, s.Uncancelled, s.NewFrom = false, false, false, 0 }
+func (s *State) becomeUntold() {
+	s.Sent, s.Begun, s.Uncancelled, s.BehindFence, s.NewFrom = false, false, false, false, 0
+}
+
 func (s *State) becomeSent()     { s.Sent = true }
 func (s *State) becomeUnderWay() { s.Begun = true }
 

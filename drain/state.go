@@ -101,9 +101,10 @@ type State struct {
 	// node is known to take no more work.
 	Sent  bool `json:"sent,omitempty"`
 	Begun bool `json:"begun,omitempty"`
-	// Uncancelled is set if the node showed no cancelled drain when the last request was sent.
-	// A drain whose DrainStarted is NewFrom or later has begun since then.
+	// Uncancelled is set if the node showed no cancelled drain when the last request was sent, and
+	// BehindFence if it showed our fence. A drain whose DrainStarted is NewFrom or later has begun since then.
 	Uncancelled bool  `json:"uncancelled,omitempty"`
+	BehindFence bool  `json:"behind_fence,omitempty"`
 	NewFrom     int64 `json:"new_from,omitempty"`
 	// Reorder is set while Nomad has yet to be told the current terms.
 	Reorder bool `json:"reorder,omitempty"`

@@ -140,7 +140,9 @@ func (r *run) weighRoom() {
 	r.keepAsBefore()
 	r.keepSystemDisks()
 	stuck := map[groupKey]Stay{}
-	for _, waiting := range groupsOf(r.sorted, func(t *tracked) bool { return t.waitsForTurn() && r.kept[t.ID] == "" && !r.stopSent(t) }) {
+	// What was to stay is weighed again once nothing may.
+	mayKeep := r.againstKeeping() == ""
+	for _, waiting := range groupsOf(r.sorted, func(t *tracked) bool { return t.waitsForTurn() && (r.kept[t.ID] == "" || !mayKeep) && !r.stopSent(t) }) {
 		reasons, lacking := r.obstacles(waiting, r.foresightOrAsk(waiting[0], max(r.foreseeingAt, r.resumedAt)))
 		for i, t := range waiting {
 			switch {
@@ -194,7 +196,7 @@ func (r *run) giveUpIfStuck(stuck map[groupKey]Stay) {
 		case r.contact() == untold:
 			r.conclude(OutcomeRefused, what.String())
 			return
-		case r.dueOrWake(g.fullAt.Add(blockedFor)):
+		case !r.Planned && r.hasChoice(), r.dueOrWake(g.fullAt.Add(blockedFor)):
 			r.conclude(OutcomeCancelled, what.String())
 			return
 		default:
