@@ -153,9 +153,12 @@ func (r *run) obstacles(waiting []*tracked, f *foresight) (reasons []string, lac
 		known = f.Group
 	}
 	blocked := ""
-	// A replacement that has found no room says more than an older forecast.
+	// Whether a replacement has found room says more than an older forecast.
 	if g := r.groups[waiting[0].groupKey()]; g != nil && (f == nil || f.failure != "" || g.askedAt > f.askedAt) {
-		blocked = g.Blocked
+		if blocked = g.Blocked; f != nil {
+			renewed := *f
+			renewed.Blocked, f = blocked, &renewed
+		}
 	}
 	for nth, t := range waiting {
 		if lack := cmp.Or(f.lack(nth-r.extras(t)), blocked); lack != "" {

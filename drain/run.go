@@ -27,6 +27,8 @@ type run struct {
 	// foreseeingAt is when the plan began to wait for the forecast, and placingAt when a
 	// replacement was last waiting to be placed.
 	foreseeingAt, placingAt Instant
+	// emptyingAt is since when nothing may stay, or else zero.
+	emptyingAt Instant
 	// aheadOf is the tier before which the witnesses were last asked.
 	aheadOf place
 	// silent holds the sources whose silence has been reported.

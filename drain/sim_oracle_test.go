@@ -312,8 +312,8 @@ func (w *world) checkAction(action drain.Action) {
 	if w.cancelledAt > w.orderedAt && w.orderedAt != 0 && w.cancelledAt < w.readAt && !w.shutdown {
 		w.fail("cancelled drain fought", "%s", action.Verb)
 	}
-	early := a != nil && w.now < w.mayForceAt(w.allowance(a)) && !w.misread()
-	if action.Verb == drain.Stop && early && !a.record.Marked {
+	early := a != nil && w.now < w.mayForceAt(w.allowance(a))
+	if action.Verb == drain.Stop && early && !a.record.Marked && !w.misread() {
 		a.stoppedInTurn = true
 	}
 	switch {
@@ -327,6 +327,7 @@ func (w *world) checkAction(action drain.Action) {
 	case a.record.Type == drain.System && w.state.Request.IgnoreSystem:
 		w.fail("ignored job stopped", "%s", a.record.ID)
 	case action.Verb != drain.Stop || a.record.Marked || !a.wanted() || !early:
+	case a.job.workload() && w.misread():
 	case a.job.batch():
 		w.fail("batch cut short", "%s", a.record.ID)
 	case a.job.workload():

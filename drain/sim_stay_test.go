@@ -41,7 +41,7 @@ func (w *world) givesUp() bool {
 	q := w.state.Request
 	return q.Reboot && !q.AllowDowntime && !q.Shutdown &&
 		slices.ContainsFunc(w.jobs, func(j *job) bool {
-			return j.noRoom || (j.spec.MigratesDisk && w.diskFull) || (j.spec.StickyDisk && !j.spec.MigratesDisk) || w.places > 0
+			return j.noRoom || (j.spec.MigratesDisk && w.diskFull) || (j.spec.Type == drain.Service && j.spec.StickyDisk && !j.spec.MigratesDisk) || w.places > 0
 		})
 }
 

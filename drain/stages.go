@@ -50,6 +50,8 @@ func (r *run) enter(stage Stage, earlierDone bool) {
 	r.Stage = stage
 	text := map[Stage]string{SystemJobs: "stage: system jobs", Plugins: "stage: CSI plugins", Verifying: "stage: final reads"}[stage]
 	if !earlierDone {
+		// The later tiers no longer wait for a newer list.
+		r.wakeAt(r.now + 1)
 		text += " (its latest start has come, with earlier work unconfirmed)"
 	}
 	r.once(Event{Kind: KindStage, Stage: stage, Message: text})

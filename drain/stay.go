@@ -140,9 +140,13 @@ func (r *run) weighRoom() {
 	r.keepAsBefore()
 	r.keepSystemDisks()
 	stuck := map[groupKey]Stay{}
-	// What was to stay is weighed again once nothing may.
-	mayKeep := r.againstKeeping() == ""
-	for _, waiting := range groupsOf(r.sorted, func(t *tracked) bool { return t.waitsForTurn() && (r.kept[t.ID] == "" || !mayKeep) && !r.stopSent(t) }) {
+	kept := func(t *tracked) bool { return r.kept[t.ID] != "" }
+	since(&r.emptyingAt, r.againstKeeping() != "", r.now)
+	for _, waiting := range groupsOf(r.sorted, func(t *tracked) bool { return t.waitsForTurn() && (!kept(t) || r.emptyingAt != 0) && !r.stopSent(t) }) {
+		// What was to stay is weighed again once nothing may, and room may have appeared meanwhile.
+		if slices.ContainsFunc(waiting, kept) && r.foresightOrAsk(waiting[0], r.emptyingAt) == nil {
+			continue
+		}
 		reasons, lacking := r.obstacles(waiting, r.foresightOrAsk(waiting[0], max(r.foreseeingAt, r.resumedAt)))
 		for i, t := range waiting {
 			switch {
@@ -196,7 +200,7 @@ func (r *run) giveUpIfStuck(stuck map[groupKey]Stay) {
 		case r.contact() == untold:
 			r.conclude(OutcomeRefused, what.String())
 			return
-		case !r.Planned && r.hasChoice(), r.dueOrWake(g.fullAt.Add(blockedFor)):
+		case !r.Planned && r.hasChoice() && r.placingAt == 0, r.dueOrWake(g.fullAt.Add(blockedFor)):
 			r.conclude(OutcomeCancelled, what.String())
 			return
 		default:

@@ -156,27 +156,29 @@ func TestASlotKeptForMissingWorkOutlastsATurnThatIsGivenUp(t *testing.T) {
 			h.do(func(a *agent) { a.Withdraw(errand) })
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			h := calmHost(t)
-			h.keeps, h.cramped = true, true
-			h.restartAgent()
-			h.run(10 * time.Second)
-			reboot(h)
-			for end := h.now + time.Hour; h.on && h.now < end; {
-				h.run(10 * time.Millisecond)
-			}
-			// The servers go on showing its run from before the boot.
-			stayer := h.disk.Memory.Stayed[0]
-			alloc := &h.allocs[h.find(stayer.Alloc.ID)]
-			alloc.Unwanted, alloc.Status, alloc.Started, alloc.Tasks[0].State = false, drain.Running, stayer.Started, drain.TaskRunning
-			h.run(10 * time.Minute)
-			h.want(t, h.hasSlot() && h.seen["stayed_missing"] == 1, "a slot that is kept")
+		// The servers go on showing its run from before the boot, or it has started once and waits for its next restart.
+		for status, later := range map[drain.Status]int64{drain.Running: 0, drain.Pending: 60} {
+			t.Run(name+", "+string(status), func(t *testing.T) {
+				h := calmHost(t)
+				h.keeps, h.cramped = true, true
+				h.restartAgent()
+				h.run(10 * time.Second)
+				reboot(h)
+				for end := h.now + time.Hour; h.on && h.now < end; {
+					h.run(10 * time.Millisecond)
+				}
+				stayer := h.disk.Memory.Stayed[0]
+				alloc := &h.allocs[h.find(stayer.Alloc.ID)]
+				alloc.Unwanted, alloc.Status, alloc.Started, alloc.Tasks[0].State = false, status, stayer.Started+later, drain.TaskRunning
+				h.run(10 * time.Minute)
+				h.want(t, h.hasSlot() && h.seen["stayed_missing"] == 1, "a slot that is kept")
 
-			giveUp(h)
+				giveUp(h)
 
-			h.run(time.Hour)
-			h.want(t, h.hasSlot(), "the slot still")
-		})
+				h.run(time.Hour)
+				h.want(t, h.hasSlot(), "the slot still")
+			})
+		}
 	}
 }
 

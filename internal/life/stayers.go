@@ -54,7 +54,10 @@ func (m *Machine) noteStayers() {
 		// One that never started owes no second start.
 		if alloc, _ := m.present(ref.ID); !alloc.Unstarted {
 			boot := m.boot
-			if i := slices.IndexFunc(m.mem.Stayed, func(s Stayer) bool { return s.Alloc.ID == ref.ID && s.Started == alloc.Started }); i >= 0 {
+			stillOwed := func(s Stayer) bool {
+				return s.Alloc.ID == ref.ID && (s.Started == alloc.Started || alloc.Status != drain.Running)
+			}
+			if i := slices.IndexFunc(m.mem.Stayed, stillOwed); i >= 0 {
 				boot = m.mem.Stayed[i].Boot
 			}
 			others := slices.DeleteFunc(slices.Clone(m.mem.Stayed), func(s Stayer) bool { return s.Alloc.ID == ref.ID })
