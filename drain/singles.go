@@ -193,7 +193,7 @@ func (m *Machine) followSingly() {
 	for _, t := range due {
 		switch key := watchKey(t.ID); {
 		case watches >= mostWatches && m.endsUnread(t):
-			if watches < mostWatches+spareWatches && m.readyOrWake(key, 0) {
+			if watches < mostWatches+spareWatches && m.readyOrWake(key, quickestPoll) {
 				watches++
 				m.issue(key, Action{Alloc: t.Alloc})
 			}

@@ -47,11 +47,13 @@ func (r *run) enter(stage Stage, earlierDone bool) {
 	if stage.rank() <= r.Stage.rank() {
 		return
 	}
+	if r.Stage == Workloads {
+		// The later tiers no longer wait for a newer list.
+		r.wakeAt(r.now + 1)
+	}
 	r.Stage = stage
 	text := map[Stage]string{SystemJobs: "stage: system jobs", Plugins: "stage: CSI plugins", Verifying: "stage: final reads"}[stage]
 	if !earlierDone {
-		// The later tiers no longer wait for a newer list.
-		r.wakeAt(r.now + 1)
 		text += " (its latest start has come, with earlier work unconfirmed)"
 	}
 	r.once(Event{Kind: KindStage, Stage: stage, Message: text})
