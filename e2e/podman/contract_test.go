@@ -3,8 +3,13 @@
 package podman
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -112,6 +117,33 @@ func TestContainerThatIsBeingStoppedStillRuns(t *testing.T) {
 		}
 		if ending, err := runtime.Stop(t.Context(), id, "", time.Second); ending != port.Killed || err != nil {
 			t.Errorf("the stop gave %v, %v", ending, err)
+		}
+	})
+}
+
+// Many programs take a second signal to mean that they must not finish their work.
+func TestASlowServiceCausesNoSecondStopSignal(t *testing.T) {
+	lab.Run(t, oneClient, func(l *lab.Lab) {
+		forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "podman"})
+		forward.Transport = &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", l.Podman.Socket)
+		}}
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", l.Path("slow.sock"))
+		l.Must(err)
+		defer listener.Close()
+		go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:errcheck // It ends with the listener.
+			if strings.HasSuffix(r.URL.Path, "/kill") {
+				time.Sleep(3 * time.Second)
+			}
+			forward.ServeHTTP(w, r.WithContext(t.Context()))
+		}))
+		runtime := podman.New(podman.Config{Endpoints: []string{"unix://" + l.Path("slow.sock")}, AllocDir: l.Path("alloc")})
+		id := runTask(l, "alloc", inventAlloc().ID, "-ignore-signals")
+
+		ending, err := runtime.Stop(t.Context(), id, "", 10*time.Second)
+
+		if log := l.Podman.Command("logs", id); ending != port.Killed || err != nil || strings.Count(log, "signalled") != 1 {
+			t.Errorf("want one signal and then a kill, got %v, %v:\n%s", ending, err, log)
 		}
 	})
 }

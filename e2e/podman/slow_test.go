@@ -172,7 +172,8 @@ func TestDoctorFindsWhatWouldSpoilAShutdown(t *testing.T) {
 		// The driver's open connection keeps the task running as far as Nomad knows.
 		doctor(`rm -r nomad.slice.d /run/podman/podman.sock; systemctl daemon-reload
 			systemd-run --unit=pods podman --root=/var/lib/other --runroot=/run/other --tmpdir=/run/other/tmp system service --time=0 unix:///run/podman/podman.sock
-			until test -S /run/podman/podman.sock; do sleep 0.1; done`, "critical podman_not_nomads", "critical unit_order After=pods.service")
+			until test -S /run/podman/podman.sock; do sleep 0.1; done`, "critical podman_not_nomads", "critical unit_order After=pods.service",
+			"warning unit_disabled enable pods.service")
 		doctor("systemctl stop pods", "critical podman_unreachable podman.socket")
 	})
 }

@@ -50,8 +50,8 @@ func (e *examination) nextBoot() {
 		cure := "run `systemctl enable " + c.unit + "`, which links it under /etc/systemd/system, and check that `systemctl get-default` leads to it"
 		if c.unit == armUnit {
 			cure = dropIns([]string{orderStep("Wants", armUnit, HoldUnit)})
-		} else if slices.Contains(s.Podman, c.unit) {
-			cure = "run `systemctl enable " + strings.TrimSuffix(c.unit, ".service") + ".socket`, which links it under /etc/systemd/system"
+		} else if c.unit == "podman.service" {
+			cure = "run `systemctl enable podman.socket`, which links it under /etc/systemd/system"
 		}
 		if !terms.Loaded {
 			cure = "install it, or run `systemctl unmask " + c.unit + "`, which removes /etc/systemd/system/" + c.unit

@@ -11,7 +11,7 @@ import (
 	"github.com/drainhold/drainhold/internal/port"
 )
 
-// signalWait is how long the service gets to pass a signal on, before it is sent without it.
+// signalWait is how long the service gets to answer, before a signal is sent without it.
 const signalWait = 2 * time.Second
 
 // locate finds the service that has a container. It gives none if all deny it.
@@ -55,7 +55,12 @@ func (p *Podman) Stop(ctx context.Context, id, _ string, timeout time.Duration) 
 	answers := true
 	return engine.Escalate(ctx, stopSignal, timeout, func(number syscall.Signal) (bool, error) {
 		if answers {
-			sent, err := p.signal(ctx, id, number)
+			patience := signalWait
+			if number != syscall.SIGKILL {
+				// A slow service still passes it on, and a task may take a second one to mean "now".
+				patience = max(patience, timeout)
+			}
+			sent, err := p.signal(ctx, id, number, patience)
 			if sent {
 				return true, nil
 			}
@@ -68,13 +73,16 @@ func (p *Podman) Stop(ctx context.Context, id, _ string, timeout time.Duration) 
 	}, main.wait)
 }
 
-func (p *Podman) signal(ctx context.Context, id string, number syscall.Signal) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, signalWait)
+// signal gives its patience only to a service that has just answered.
+func (p *Podman) signal(ctx context.Context, id string, number syscall.Signal, patience time.Duration) (bool, error) {
+	locateCtx, cancel := context.WithTimeout(ctx, signalWait)
 	defer cancel()
-	service, _, err := p.locate(ctx, id)
+	service, _, err := p.locate(locateCtx, id)
 	if service == nil {
 		return false, err
 	}
+	ctx, cancel = context.WithTimeout(ctx, patience)
+	defer cancel()
 	return service.Signal(ctx, id, number)
 }
 
