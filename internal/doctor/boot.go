@@ -48,9 +48,10 @@ func (e *examination) nextBoot() {
 			continue
 		}
 		cure := "run `systemctl enable " + c.unit + "`, which links it under /etc/systemd/system, and check that `systemctl get-default` leads to it"
-		if c.unit == armUnit {
+		switch c.unit {
+		case armUnit:
 			cure = dropIns([]string{orderStep("Wants", armUnit, HoldUnit)})
-		} else if c.unit == "podman.service" {
+		case "podman.service":
 			cure = "run `systemctl enable podman.socket`, which links it under /etc/systemd/system"
 		}
 		if !terms.Loaded {
