@@ -131,6 +131,13 @@ func (l *Lab) awaitLeader() {
 	}
 	for _, server := range l.Servers {
 		server.API = l.nomadClient(server.Addr)
+		if l.opts.ACL {
+			// A follower checks a token against its own copy of the state.
+			server.await("to know the management token", func() error {
+				_, _, err := server.API.ACLPolicies().List(&nomad.QueryOptions{AllowStale: true})
+				return err
+			})
+		}
 	}
 	l.Nomad = l.Servers[0].API
 	if l.NomadAtLeast("1.11") {
