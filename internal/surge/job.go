@@ -101,7 +101,7 @@ func (j Job) Obstacle(name string, underWay Intent) string {
 		return "its group has been scaled to 0"
 	case g.Max != nil && g.Count >= *g.Max:
 		return fmt.Sprintf("its scaling block has max = %d; raise that to %d", *g.Max, g.Count+1)
-	case passing && j.Deployment != Failed:
+	case (passing && j.Deployment != Failed) || j.deploysOurScaling():
 		return ""
 	case j.Deployment == Active:
 		return "its job has a deployment in progress, during which Nomad refuses to scale; let that end first"
@@ -112,6 +112,9 @@ func (j Job) Obstacle(name string, underWay Intent) string {
 	}
 	return ""
 }
+
+// deploysOurScaling reports whether a surge's own deployment is under way. An undo's can outlast the intent.
+func (j Job) deploysOurScaling() bool { return j.Deployment == Active && j.current().Mark != "" }
 
 func (j Job) anyUnhealthy() bool {
 	for _, g := range j.Groups {

@@ -85,6 +85,9 @@ func (w *watch) begin() {
 			w.fail(group, obstacle)
 			continue
 		}
+		if w.Job.deploysOurScaling() {
+			return
+		}
 		w.swap(Intent{
 			ID: fmt.Sprintf("%s-%d-%d", w.in.Drain, w.Job.Index, w.in.Now), Node: w.in.Node, Namespace: w.job.Namespace, Job: w.job.Job, Group: group,
 			From: w.Job.Groups[group].Count, Created: w.Job.Created, Index: w.Job.Index, Version: w.Job.current().Number,

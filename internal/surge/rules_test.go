@@ -32,3 +32,31 @@ func TestARaiseThatNothingExplainsIsNotLeftInSilence(t *testing.T) {
 		t.Errorf("want one warning with %s, got %+v", cure, said)
 	}
 }
+
+// A job's parts are read one after another, so an intent can be removed just as its undo's deployment begins.
+func TestTheDeploymentOfAnEarlierUndoIsWaitedFor(t *testing.T) {
+	job := Job{Created: 1, Index: 3, Deployment: Active, Groups: map[string]Group{web: {OptedIn: true, Count: 2}},
+		Versions: []Version{{Number: 2, Scaled: web, Mark: Intent{ID: "i"}.lowerMark()}}}
+	ref := drain.Ref{Namespace: "default", Job: "shop", Group: web}
+	const endsAt = drain.Instant(10 * time.Second)
+	var keeper Keeper
+	for now := drain.Instant(time.Second); now.Sub(0) < time.Minute; now = now.Add(tick) {
+		if now >= endsAt {
+			job.Deployment = Succeeded
+		}
+		work := keeper.Step(Input{Now: now, Node: "n", Drain: "d", Needs: map[drain.Ref]drain.SurgeNeed{ref: drain.SurgeStart}})
+		if obstacle := work.Surges[ref].Obstacle; obstacle != "" {
+			t.Fatalf("given up: %s", obstacle)
+		}
+		for _, action := range work.Actions {
+			if action.Verb == Swap {
+				if now < endsAt {
+					t.Error("the surge began during the deployment")
+				}
+				return
+			}
+			keeper.Finish(now, Result{Action: action, Reading: Reading{Job: job}})
+		}
+	}
+	t.Error("the surge never began")
+}
